@@ -1,0 +1,107 @@
+//! The machine that runs the tasks: its checkout, its cache, root and apt.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+pub struct Host {
+    /// Starts in the checkout.
+    pub sh: Shell,
+    pub checkout: PathBuf,
+    /// Cargo's target directory.
+    pub target: PathBuf,
+}
+
+impl Host {
+    pub fn new() -> Result<Self> {
+        let sh = Shell::new()?;
+        let checkout = sh.current_dir().join(sh.var("CARGO_MANIFEST_DIR")?).join("..");
+        let checkout = checkout.canonicalize()?;
+        let target = match sh.var_os("CARGO_TARGET_DIR") {
+            Some(dir) => sh.current_dir().join(dir),
+            None => checkout.join("target"),
+        };
+        sh.change_dir(&checkout);
+        sh.set_var("CARGO_TARGET_DIR", &target);
+        Ok(Self { sh, checkout, target })
+    }
+
+    /// Builds the packages' binaries, and returns the folder that holds them.
+    pub fn build_release(&self, packages: &[&str]) -> Result<PathBuf> {
+        let packages = packages.iter().flat_map(|package| ["--package", package]);
+        cmd!(self.sh, "cargo build --release --locked {packages...}").quiet().run()?;
+        Ok(self.target.join("release"))
+    }
+
+    pub fn has(&self, program: &str) -> bool {
+        let path = self.sh.var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
+    }
+
+    pub fn prepend_path(&self, dir: &Path) -> Result<()> {
+        let path = self.sh.var_os("PATH").unwrap_or_default();
+        let dirs = [dir.to_owned()].into_iter().chain(std::env::split_paths(&path));
+        self.sh.set_var("PATH", std::env::join_paths(dirs)?);
+        Ok(())
+    }
+
+    /// A command that runs as root, and keeps our `PATH` and `CI`.
+    pub fn as_root(&self, program: impl AsRef<OsStr>) -> Result<Cmd<'_>> {
+        if fs::metadata("/proc/self")?.uid() == 0 {
+            return Ok(self.sh.cmd(program.as_ref()));
+        }
+        let program = program.as_ref();
+        ensure!(self.has("sudo"), "{} must run as root, and there is no sudo", program.display());
+        let path = self.sh.var("PATH")?;
+        Ok(cmd!(self.sh, "sudo --preserve-env=CI env PATH={path}:/usr/sbin:/sbin {program}"))
+    }
+
+    /// Installs those of the Debian packages that are missing.
+    pub fn apt_install(&self, packages: &[&str]) -> Result<()> {
+        let missing: Vec<_> = packages.iter().filter(|package| !self.installed(package)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        eprintln!("xtask: installing the Debian packages {missing:?}");
+        self.apt_update()?;
+        let install = ["install", "--yes", "-qq", "--no-install-recommends", "--no-remove"];
+        Ok(self.as_root("apt-get")?.args(install).args(missing).run()?)
+    }
+
+    pub fn apt_update(&self) -> Result<()> {
+        ensure!(self.has("apt-get"), "there is no apt-get: this task needs Debian 12");
+        Ok(self.as_root("apt-get")?.args(["update", "-qq"]).run()?)
+    }
+
+    fn installed(&self, package: &str) -> bool {
+        let format = "--showformat=${db:Status-Status}";
+        let query = cmd!(self.sh, "dpkg-query --show {format} {package}").ignore_stderr();
+        query.read().is_ok_and(|status| status == "installed")
+    }
+
+    /// The cache's folder `name`, which `fill` fills unless an earlier run completed it.
+    pub fn cached(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let cache = match self.sh.var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty()) {
+            Some(dir) => PathBuf::from(dir),
+            None => Path::new(&self.sh.var("HOME")?).join(".cache"),
+        };
+        let cache = self.sh.create_dir(cache.join("heddle"))?;
+        // Checkouts share the cache.
+        let lock = File::create(cache.join(format!("{name}.lock")))?;
+        lock.lock()?;
+        let dir = cache.join(name);
+        let complete = dir.join(".complete");
+        if !complete.exists() {
+            eprintln!("xtask: installing {name} in {}", cache.display());
+            self.sh.remove_path(&dir)?;
+            self.sh.create_dir(&dir)?;
+            fill(&dir).with_context(|| format!("cannot install {name}"))?;
+            self.sh.write_file(complete, "")?;
+        }
+        Ok(dir)
+    }
+}

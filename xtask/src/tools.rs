@@ -1,0 +1,52 @@
+//! Finds the tools that the tasks need, and installs those that are missing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::cmd;
+
+use crate::host::Host;
+
+const BPF_LINKER: &str = "0.13.0";
+const LLVM: &str = "/usr/lib/llvm-22";
+
+/// Puts `bpf-linker` and LLVM's tools on `PATH`.
+pub fn bpf_linker(host: &Host) -> Result<()> {
+    host.apt_install(&["llvm-22-dev", "libpolly-22-dev"])?;
+    host.prepend_path(&Path::new(LLVM).join("bin"))?;
+    let dir = host.cached(&format!("bpf-linker-{BPF_LINKER}"), |dir| {
+        let install = cmd!(host.sh, "cargo install bpf-linker --version {BPF_LINKER} --locked")
+            .args(["--no-default-features", "--features", "llvm-22", "--root"])
+            .arg(dir);
+        Ok(install.env("LLVM_PREFIX", LLVM).env_remove("CARGO_TARGET_DIR").run()?)
+    })?;
+    host.prepend_path(&dir.join("bin"))
+}
+
+/// The standard library's source, for the compiler in use.
+pub fn rust_src(host: &Host) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let in_sysroot = Path::new(&cmd!(host.sh, "rustc --print sysroot").read()?).join(LIBRARY);
+    if in_sysroot.exists() {
+        return Ok(in_sysroot);
+    }
+    let rustc = cmd!(host.sh, "rustc --version").read()?;
+    let version = rustc.split(' ').nth(1).context("rustc printed no version")?;
+    let dir = host.cached(&format!("rust-src-{version}"), |dir| {
+        if cmd!(host.sh, "rustup component add rust-src").run().is_ok() {
+            return Ok(());
+        }
+        conda_forge(host, dir, &format!("rust-src={version}"))
+    })?;
+    Ok(if in_sysroot.exists() { in_sysroot } else { dir.join("env").join(LIBRARY) })
+}
+
+/// Installs a package in `dir/env`.
+fn conda_forge(host: &Host, dir: &Path, package: &str) -> Result<()> {
+    ensure!(
+        host.has("micromamba"),
+        "{package} is missing: install it yourself, or put micromamba on PATH to have it fetched"
+    );
+    let create = cmd!(host.sh, "micromamba create --yes --quiet --prefix {dir}/env");
+    Ok(create.args(["--override-channels", "--channel", "conda-forge", package]).run()?)
+}
