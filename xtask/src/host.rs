@@ -27,19 +27,27 @@ impl Host {
         };
         sh.change_dir(&checkout);
         sh.set_var("CARGO_TARGET_DIR", &target);
+        // The tools that make disk images need no root, but lie on root's PATH.
+        sh.set_var("PATH", sh.var("PATH")? + ":/usr/sbin:/sbin");
         Ok(Self { sh, checkout, target })
     }
 
     /// Builds the packages' binaries, and returns the folder that holds them.
     pub fn build_release(&self, packages: &[&str]) -> Result<PathBuf> {
-        let packages = packages.iter().flat_map(|package| ["--package", package]);
-        cmd!(self.sh, "cargo build --release --locked {packages...}").quiet().run()?;
+        // One by one, so that `heddle` has the features that a user's build gives it.
+        for package in packages {
+            cmd!(self.sh, "cargo build --release --locked --package {package}").quiet().run()?;
+        }
         Ok(self.target.join("release"))
     }
 
+    pub fn which(&self, program: &str) -> Option<PathBuf> {
+        let path = self.sh.var_os("PATH")?;
+        std::env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file())
+    }
+
     pub fn has(&self, program: &str) -> bool {
-        let path = self.sh.var_os("PATH").unwrap_or_default();
-        std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
+        self.which(program).is_some()
     }
 
     pub fn prepend_path(&self, dir: &Path) -> Result<()> {
@@ -57,7 +65,12 @@ impl Host {
         let program = program.as_ref();
         ensure!(self.has("sudo"), "{} must run as root, and there is no sudo", program.display());
         let path = self.sh.var("PATH")?;
-        Ok(cmd!(self.sh, "sudo --preserve-env=CI env PATH={path}:/usr/sbin:/sbin {program}"))
+        Ok(cmd!(self.sh, "sudo --preserve-env=CI env PATH={path} {program}"))
+    }
+
+    /// Installs the Debian packages, unless `program` is already on `PATH`.
+    pub fn require(&self, program: &str, packages: &[&str]) -> Result<()> {
+        if self.has(program) { Ok(()) } else { self.apt_install(packages) }
     }
 
     /// Installs those of the Debian packages that are missing.

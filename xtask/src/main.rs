@@ -2,9 +2,16 @@
 
 mod ebpf;
 mod host;
+mod tally;
+mod test;
 mod tools;
+mod vm;
 
-use anyhow::Result;
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
 use clap::Parser;
 
 use crate::host::Host;
@@ -13,18 +20,49 @@ use crate::host::Host;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build, then do `heddle run` with the arguments that follow
+    Run,
+    /// Run every check: probes, lints, unit, end-to-end, install and VM tests
+    Test,
     /// Rebuild the probes into agent-ebpf/probes.o
     Ebpf {
         /// Change nothing, and fail if the object is stale
         #[arg(long)]
         check: bool,
     },
+    /// Run the end-to-end tests in a VM, under systemd with full cgroup v2
+    Vm(vm::Options),
+    /// Build, then run the benchmarks as root with the arguments that follow
+    Bench,
 }
 
 fn main() -> Result<()> {
+    let args: Vec<_> = env::args_os().collect();
+    // The parser never sees arguments meant for another program: it would eat their `--`.
+    let (ours, theirs) = match args.get(1) {
+        Some(task) if task == "run" || task == "bench" => args.split_at(2),
+        _ => args.split_at(args.len()),
+    };
+    let task = Task::parse_from(ours);
     let host = Host::new()?;
-    match Task::parse() {
+    match task {
+        Task::Run => {
+            let heddle = host.build_release(&["heddle"])?.join("heddle");
+            exec(Command::new(heddle).arg("run").args(theirs))
+        }
+        Task::Test => test::all(&host).conclude(),
         Task::Ebpf { check: true } => ebpf::check(&host),
         Task::Ebpf { check: false } => ebpf::update(&host),
+        Task::Vm(options) => vm::run(&host, &options)?.conclude(),
+        Task::Bench => {
+            host.require("bwrap", &["bubblewrap"])?;
+            host.require("cc", &["gcc", "libc6-dev"])?;
+            let bench = host.build_release(&["heddle", "heddle-tests"])?.join("bench");
+            exec(Command::from(host.as_root(bench)?).args(theirs))
+        }
     }
+}
+
+fn exec(command: &mut Command) -> Result<()> {
+    Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
 }

@@ -27,26 +27,33 @@ pub fn bpf_linker(host: &Host) -> Result<()> {
 pub fn rust_src(host: &Host) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let in_sysroot = Path::new(&cmd!(host.sh, "rustc --print sysroot").read()?).join(LIBRARY);
-    if in_sysroot.exists() {
+    if in_sysroot.exists() || cmd!(host.sh, "rustup component add rust-src").run().is_ok() {
         return Ok(in_sysroot);
     }
     let rustc = cmd!(host.sh, "rustc --version").read()?;
     let version = rustc.split(' ').nth(1).context("rustc printed no version")?;
-    let dir = host.cached(&format!("rust-src-{version}"), |dir| {
-        if cmd!(host.sh, "rustup component add rust-src").run().is_ok() {
-            return Ok(());
-        }
-        conda_forge(host, dir, &format!("rust-src={version}"))
-    })?;
-    Ok(if in_sysroot.exists() { in_sysroot } else { dir.join("env").join(LIBRARY) })
+    Ok(conda_forge(host, &format!("rust-src={version}"))?.join(LIBRARY))
 }
 
-/// Installs a package in `dir/env`.
-fn conda_forge(host: &Host, dir: &Path, package: &str) -> Result<()> {
-    ensure!(
-        host.has("micromamba"),
-        "{package} is missing: install it yourself, or put micromamba on PATH to have it fetched"
-    );
-    let create = cmd!(host.sh, "micromamba create --yes --quiet --prefix {dir}/env");
-    Ok(create.args(["--override-channels", "--channel", "conda-forge", package]).run()?)
+/// Puts `grpcurl` on `PATH`, and returns where it lies.
+pub fn grpcurl(host: &Host) -> Result<PathBuf> {
+    if let Some(grpcurl) = host.which("grpcurl") {
+        return Ok(grpcurl);
+    }
+    let bin = conda_forge(host, "grpcurl")?.join("bin");
+    host.prepend_path(&bin)?;
+    Ok(bin.join("grpcurl"))
+}
+
+/// The prefix in which a conda-forge package is installed.
+fn conda_forge(host: &Host, package: &str) -> Result<PathBuf> {
+    let dir = host.cached(&package.replace('=', "-"), |dir| {
+        ensure!(
+            host.has("micromamba"),
+            "install {package} yourself, or put micromamba on PATH to have it fetched"
+        );
+        let create = cmd!(host.sh, "micromamba create --yes --quiet --prefix {dir}/env");
+        Ok(create.args(["--override-channels", "--channel", "conda-forge", package]).run()?)
+    })?;
+    Ok(dir.join("env"))
 }
