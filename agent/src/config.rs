@@ -1,0 +1,134 @@
+//! A node's settings. `configs/agent.toml` describes each one.
+
+use std::path::PathBuf;
+
+use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, UserName};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The host's name if unset.
+    pub name: Option<NodeName>,
+    pub state_dir: PathBuf,
+    /// The scheduler's Unix socket.
+    pub scheduler: PathBuf,
+    /// The uid and gid that the agent takes when it is started as root.
+    pub agent_uid: u32,
+    /// Detected if unset.
+    pub memory: Option<Bytes>,
+    /// Detected if unset.
+    pub cpus: Option<Cpus>,
+    /// A v2 cgroup that is Heddle's to manage. Found or made if unset.
+    pub cgroup: Option<PathBuf>,
+    pub require_mode: Option<Mode>,
+    /// Sample memory instead if false.
+    pub probes: bool,
+    /// Exit after this long with neither a scheduler nor a container.
+    pub exit_when_alone: Option<Span>,
+    pub policy: Policy,
+    pub containers: Containers,
+    pub audit: Audit,
+}
+
+/// Whom the executor will run a command as.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    pub min_uid: u32,
+    pub allowed_system_users: Vec<UserName>,
+    pub banned_users: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Containers {
+    /// Variables that are copied from the agent's environment unless the job sets them.
+    pub env_whitelist: Vec<String>,
+    pub grace: Span,
+    pub max_grace: Span,
+    /// Record memory kills instead of carrying them out, and lift the ceiling.
+    pub observe_only: bool,
+    pub virtual_memory_check: bool,
+    pub virtual_memory_ratio: f64,
+    pub swap: bool,
+    /// Cap every container at the CPUs that it asked for.
+    pub cpu_cap: bool,
+    /// The share of the machine's CPUs that all containers together may use.
+    pub cpu_percent: u8,
+    pub max_pids: u64,
+    /// A container's stdout and stderr together.
+    pub log_limit: Bytes,
+    pub keep_logs: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub keep_failures: Span,
+    pub keep_successes: Span,
+    pub max_failures_size: Bytes,
+    pub max_successes_size: Bytes,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: None,
+            state_dir: "/var/lib/heddle/node".into(),
+            scheduler: "/run/heddle/scheduler.sock".into(),
+            agent_uid: heddle_proto::daemon::AGENT_UID,
+            memory: None,
+            cpus: None,
+            cgroup: None,
+            require_mode: None,
+            probes: true,
+            exit_when_alone: None,
+            policy: Policy::default(),
+            containers: Containers::default(),
+            audit: Audit::default(),
+        }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            min_uid: 1000,
+            allowed_system_users: Vec::new(),
+            banned_users: ["yarn", "mapred", "hdfs", "bin"].map(String::from).into(),
+        }
+    }
+}
+
+impl Default for Containers {
+    fn default() -> Self {
+        let whitelist = "JAVA_HOME HADOOP_COMMON_HOME HADOOP_HDFS_HOME HADOOP_CONF_DIR \
+                         CLASSPATH_PREPEND_DISTCACHE HADOOP_YARN_HOME HADOOP_HOME PATH LANG TZ";
+        Self {
+            env_whitelist: whitelist.split(' ').map(String::from).collect(),
+            grace: Span::millis(250),
+            max_grace: Span::secs(300),
+            observe_only: false,
+            virtual_memory_check: false,
+            virtual_memory_ratio: 2.1,
+            swap: false,
+            cpu_cap: false,
+            cpu_percent: 100,
+            max_pids: 4096,
+            log_limit: Bytes::gib(10),
+            keep_logs: Span::days(7),
+        }
+    }
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self {
+            keep_failures: Span::days(30),
+            keep_successes: Span::days(7),
+            max_failures_size: Bytes::gib(4),
+            max_successes_size: Bytes::gib(1),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The audit record of a container's end, and the hash chains that hold such records.
+
+mod chain;
+mod evidence;
+mod filter;
+mod record;
+
+pub use chain::{Chain, Flaw, Head, Link, Sealed, Verifier};
+pub use evidence::{CpuUse, Evidence, ExitedProcess, MemoryUse, Pressure, Process, Sample, Sender};
+pub use record::{
+    Decider, Gap, Job, LaunchFailure, Memory, OutputSize, PeakSource, ProcessEnd, Record, Settings,
+    Spared, Timeline, Warning,
+};

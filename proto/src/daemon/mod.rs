@@ -1,0 +1,11 @@
+//! What every daemon does in the same way: read its settings, claim its state, reach a socket.
+
+pub mod config;
+mod dir;
+mod lock;
+
+pub use dir::Dir;
+pub use lock::{LockError, Role, RoleLock};
+
+/// The uid of an agent that root starts. Debian reserves it, and systemd never hands it out.
+pub const AGENT_UID: u32 = 65_530;

@@ -1,0 +1,63 @@
+//! Heddle's wire protocol, and the vocabulary that the scheduler, the agent and clients share.
+
+pub mod audit;
+pub mod daemon;
+mod exit;
+mod host;
+mod ids;
+mod resources;
+pub mod text;
+mod time;
+mod units;
+
+pub use exit::{Cause, ExitStatus, Signal};
+pub use host::Mode;
+pub use ids::{ApplicationId, ContainerId, NodeName, UserName};
+pub use resources::Resources;
+pub use time::Timestamp;
+pub use units::{Bytes, Cpus, Span};
+
+/// The messages and services of `heddle.v1`.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("heddle.v1");
+
+    /// The encoded `FileDescriptorSet`, for gRPC reflection.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+    /// The most bytes in one `Output` or `Input`.
+    pub const MAX_PIECE: usize = 256 << 10;
+}
+
+/// Text that does not spell the value it should.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("'{}' is not {what}: {hint}", text::line(&text::shorten(.given, 100)))]
+pub struct ParseError {
+    given: String,
+    what: &'static str,
+    hint: &'static str,
+}
+
+impl ParseError {
+    fn new(given: &str, what: &'static str, hint: &'static str) -> Self {
+        Self { given: given.to_owned(), what, hint }
+    }
+}
+
+/// Stores a type as the text of its `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($($type:ty),+) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+use serde_as_text;
