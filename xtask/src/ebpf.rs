@@ -50,7 +50,7 @@ pub fn cargo<'a>(host: &'a Host, subcommand: &str) -> Result<Cmd<'a>> {
     // BTF names source files, so hide where they lie. The last match wins.
     let registries =
         host.sh.read_dir(Path::new(&host.sh.var("CARGO_HOME")?).join("registry/src"))?;
-    let remaps = [(&host.checkout, "."), (&rust_src, "/rust")]
+    let remaps = [(&host.checkout, "."), (&rust_src, "/library")]
         .into_iter()
         .chain(registries.iter().map(|registry| (registry, "/crates")));
     rustflags.extend(remaps.map(|(dir, to)| format!("--remap-path-prefix={}={to}", dir.display())));
@@ -59,6 +59,7 @@ pub fn cargo<'a>(host: &'a Host, subcommand: &str) -> Result<Cmd<'a>> {
         .arg("-Zbuild-std=core")
         .env("CARGO_TARGET_DIR", host.target.join("ebpf"))
         .env("CARGO_ENCODED_RUSTFLAGS", rustflags.join("\x1f"))
+        .env("RUSTC_WRAPPER", host.checkout.join("xtask/rustc-wrapper"))
         // No `core` is shipped for this target, and building one is an unstable feature.
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_src);
