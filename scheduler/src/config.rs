@@ -1,0 +1,95 @@
+//! The scheduler's settings. `configs/scheduler.toml` describes each one.
+
+use std::path::PathBuf;
+
+use heddle_proto::{Bytes, Span};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    /// The uid that may join as a node, besides the administrators.
+    pub agent_uid: u32,
+    /// Serve administrators only.
+    pub private: bool,
+    /// Exit after this long with neither a live application nor a client's call.
+    pub exit_when_idle: Option<Span>,
+    /// How long an attached application outlives its client.
+    pub lease: Span,
+    /// How long a node may be silent before its containers are given up.
+    pub node_timeout: Span,
+    pub applications: Applications,
+    pub audit: Audit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Applications {
+    /// How many one submitter may have waiting or running.
+    pub max_live_per_user: usize,
+    pub keep_ended: Span,
+    pub max_ended: u64,
+}
+
+/// Retention of the scheduler's copy of the audit records, over all nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub keep_failures: Span,
+    pub keep_successes: Span,
+    pub max_failures_size: Bytes,
+    pub max_successes_size: Bytes,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            state_dir: "/var/lib/heddle/scheduler".into(),
+            socket: "/run/heddle/scheduler.sock".into(),
+            agent_uid: heddle_proto::daemon::AGENT_UID,
+            private: false,
+            exit_when_idle: None,
+            lease: Span::secs(10),
+            node_timeout: Span::secs(30),
+            applications: Applications::default(),
+            audit: Audit::default(),
+        }
+    }
+}
+
+impl Default for Applications {
+    fn default() -> Self {
+        Self { max_live_per_user: 10_000, keep_ended: Span::days(7), max_ended: 100_000 }
+    }
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self {
+            keep_failures: Span::days(30),
+            keep_successes: Span::days(7),
+            max_failures_size: Bytes::gib(4),
+            max_successes_size: Bytes::gib(1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_spells_out_every_default() {
+        let example: toml::Table =
+            toml::from_str(include_str!("../../configs/scheduler.toml")).unwrap();
+        assert_eq!(example.clone().try_into(), Ok(Config::default()));
+
+        fn keys(table: &toml::Table) -> Vec<String> {
+            let nested = table.values().filter_map(toml::Value::as_table).flat_map(keys);
+            table.keys().cloned().chain(nested).collect()
+        }
+        assert_eq!(keys(&example), keys(&toml::Table::try_from(Config::default()).unwrap()));
+    }
+}

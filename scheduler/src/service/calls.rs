@@ -1,0 +1,134 @@
+//! The scheduler's half of a node's stream: orders, and calls that wait for a reply.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use heddle_proto::{
+    NodeName, text,
+    v1::{self, NodeState, call, reply, scheduler_message::Kind},
+};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{sleep, timeout_at},
+};
+use tonic::Status;
+
+use super::{Result, Service, lock};
+
+/// A node that falls this many messages behind is cut off, and catches up by its inventory.
+const MAX_QUEUED: usize = 1 << 16;
+/// Calls, which can wait, take up no more of that queue than this.
+const MAX_QUEUED_CALLS: usize = 256;
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
+pub type Outbox = mpsc::Receiver<Result<v1::SchedulerMessage>>;
+
+pub struct Link {
+    outbox: mpsc::Sender<Result<v1::SchedulerMessage>>,
+    closed: watch::Sender<bool>,
+    next_call: AtomicU64,
+    calls: Mutex<HashMap<u64, oneshot::Sender<reply::Kind>>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("{0} has been out of reach for too long")]
+    Gone(NodeName),
+    #[error("{0} answered: {1}")]
+    Failed(NodeName, String),
+}
+
+impl CallError {
+    pub fn wrong_reply(node: &NodeName) -> Self {
+        Self::Failed(node.clone(), "a reply of the wrong kind".into())
+    }
+}
+
+/// Forgets a call, also when its caller gives up on it.
+struct Pending<'a>(&'a Link, u64);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.calls).remove(&self.1);
+    }
+}
+
+impl Link {
+    pub fn new() -> (Self, Outbox) {
+        let (outbox, receiver) = mpsc::channel(MAX_QUEUED);
+        let closed = watch::Sender::new(false);
+        (Self { outbox, closed, next_call: AtomicU64::new(1), calls: Mutex::default() }, receiver)
+    }
+
+    pub fn send(&self, kind: Kind) {
+        if self.outbox.try_send(Ok(v1::SchedulerMessage { kind: Some(kind) })).is_err() {
+            self.closed.send_replace(true);
+        }
+    }
+
+    pub fn close(&self, reason: Status) {
+        let _ = self.outbox.try_send(Err(reason));
+        self.closed.send_replace(true);
+    }
+
+    pub async fn closed(&self) {
+        let _ = self.closed.subscribe().wait_for(|closed| *closed).await;
+    }
+
+    pub fn answer(&self, v1::Reply { id, kind }: v1::Reply) {
+        if let Some(caller) = lock(&self.calls).remove(&id) {
+            let _ = caller.send(kind.unwrap_or_else(|| reply::Kind::Error("nothing".into())));
+        }
+    }
+
+    /// `None` if the call should be made again shortly.
+    async fn call(&self, kind: call::Kind) -> Option<reply::Kind> {
+        if MAX_QUEUED - self.outbox.capacity() >= MAX_QUEUED_CALLS {
+            return None;
+        }
+        let pending = Pending(self, self.next_call.fetch_add(1, Relaxed));
+        let (caller, reply) = oneshot::channel();
+        lock(&self.calls).insert(pending.1, caller);
+        self.send(Kind::Call(v1::Call { id: pending.1, kind: Some(kind) }));
+        tokio::select! {
+            reply = reply => reply.ok().filter(|reply| !matches!(reply, reply::Kind::Busy(_))),
+            () = self.closed() => None,
+        }
+    }
+}
+
+impl Service {
+    /// Asks until the node answers or is lost. Every call is safe to repeat.
+    pub(super) async fn call(
+        &self,
+        node: &NodeName,
+        kind: call::Kind,
+    ) -> Result<reply::Kind, CallError> {
+        let mut news = self.hub.node_news.subscribe();
+        let gone = || CallError::Gone(node.clone());
+        loop {
+            match (self.hub.inspect(|cluster| cluster.node_state(node)), self.hub.link(node)) {
+                (Some(NodeState::Running), Some(link)) => match link.call(kind.clone()).await {
+                    Some(reply::Kind::Error(error)) => {
+                        return Err(CallError::Failed(node.clone(), text::line(&error)));
+                    }
+                    Some(reply) => return Ok(reply),
+                    None => sleep(BUSY_PAUSE).await,
+                },
+                (Some(NodeState::Lost), _) => return Err(gone()),
+                (Some(_), _) => news.changed().await.map_err(|_| gone())?,
+                // It may not have found the scheduler yet since that started.
+                (None, _) => {
+                    let deadline = self.hub.started + self.config.node_timeout.0;
+                    let _ = timeout_at(deadline, news.changed()).await.map_err(|_| gone())?;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,210 @@
+use std::{sync::mpsc, time::Duration};
+
+use heddle_proto::{
+    Bytes, Cause, ExitStatus,
+    audit::{Gap, Head, Record, Sealed},
+    v1,
+};
+use redb::ReadableTable;
+use tempfile::TempDir;
+
+use super::{tables::RECORDS, *};
+use crate::cluster::{
+    Application, End,
+    tests::{START, application, container, node, record},
+};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn open_in(dir: &TempDir, config: &Config) -> Result<(Store, Past)> {
+    let store = Store::open(&dir.path().join("store"), config)?;
+    store.restart(START).map(|past| (store, past))
+}
+
+fn open(config: &Config) -> Store {
+    open_in(&TempDir::new().unwrap(), config).unwrap().0
+}
+
+fn ended(sequence: u32) -> Application {
+    let end = End { at: START, cause: Cause::Exited, exit_status: ExitStatus(0) };
+    Application { end: Some(end), ..application(sequence) }
+}
+
+/// Node `a`'s records of these containers, which all exited with `code`.
+fn chain(mut head: Head, containers: impl Iterator<Item = u32>, code: i32) -> Vec<Sealed> {
+    let seal = |n| {
+        let sealed = Sealed::new(record(container(n), "a", code), &head, 1);
+        head = sealed.head();
+        sealed
+    };
+    containers.map(seal).collect()
+}
+
+impl Store {
+    fn receive(&self, records: &[Sealed]) {
+        let write = |it: &Sealed| Write::Record(it.record.node.clone(), it.clone().into());
+        self.commit(&records.iter().map(write).collect::<Vec<_>>(), START).unwrap();
+    }
+
+    /// The sequence numbers of the applications whose records pass.
+    fn listed(&self, filter: v1::RecordFilter, newest: u32) -> Vec<u32> {
+        let query = self.query(&filter).unwrap();
+        let page = query.page(query.newest(newest).unwrap()).unwrap();
+        page.lines
+            .iter()
+            .map(|line| Sealed::open(line).unwrap().record.application.sequence)
+            .collect()
+    }
+
+    fn all(&self) -> Vec<u32> {
+        self.listed(v1::RecordFilter::default(), u32::MAX)
+    }
+
+    fn flaw(&self, now: Timestamp) -> String {
+        self.verify(None, now).unwrap().into_values().map(|result| result.flaw).collect()
+    }
+}
+
+#[test]
+fn a_reopened_store_has_what_was_live_and_a_new_start() {
+    let (dir, config) = (TempDir::new().unwrap(), Config::default());
+    let (store, first) = open_in(&dir, &config).unwrap();
+    let spec = v1::ContainerSpec { command: vec!["true".into()], ..Default::default() };
+    let submitted = |n| Write::Submitted(application(n), spec.clone().into());
+    store.commit(&[submitted(1), submitted(2), Write::Changed(ended(1))], START).unwrap();
+    drop(store);
+
+    let (store, second) = open_in(&dir, &config).unwrap();
+    assert_eq!((first.epoch, second.epoch, second.start), (0, 1, first.start + 1));
+    assert_eq!(second.live, [(application(2), spec)]);
+    assert_eq!(store.applications(None, 9, |_| true).unwrap(), [application(2), ended(1)]);
+    assert_eq!(store.last(1000).unwrap(), Some(container(2).application));
+    assert_eq!(store.by_token(1000, "token-1").unwrap(), Some(container(1).application));
+    assert_eq!(store.by_token(1001, "token-1").unwrap(), None);
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let store = open(&Config::default());
+    let transaction = store.database.begin_write().unwrap();
+    transaction.open_table(COUNTERS).unwrap().insert("version", VERSION + 1).unwrap();
+    transaction.commit().unwrap();
+    assert!(matches!(store.restart(START), Err(StoreError::TooNew(2))));
+}
+
+#[test]
+fn an_action_waits_for_earlier_writes_and_closing_commits_notes() {
+    let store = open(&Config::default());
+    let (writer, commits) = Writer::new(store.clone());
+    let (seen, sightings) = mpsc::channel();
+    let reader = store.clone();
+    writer.commit(vec![Write::Changed(application(1))], || {});
+    writer.commit(vec![Write::Noted(application(2))], move || {
+        seen.send(reader.application(container(1).application).unwrap()).unwrap();
+    });
+    assert!(sightings.try_recv().is_err());
+    writer.close();
+    commits.run().unwrap();
+    assert_eq!(sightings.try_recv(), Ok(Some(application(1))));
+    assert_eq!(store.application(container(2).application).unwrap(), Some(application(2)));
+}
+
+#[test]
+fn history_is_bounded_by_count_and_age() {
+    let mut config = Config::default();
+    config.applications.max_ended = 2;
+    let store = open(&config);
+    let writes = [application(1), ended(2), ended(3), ended(4)];
+    store.commit(&writes.map(|it| Write::Submitted(it, Arc::default())), START).unwrap();
+    assert_eq!(
+        store.applications(None, 9, |_| true).unwrap(),
+        [ended(4), ended(3), application(1)]
+    );
+    assert_eq!(store.by_token(1000, "token-2").unwrap(), None);
+    store.commit(&[], START + 8 * DAY).unwrap();
+    assert_eq!(store.applications(None, 9, |_| true).unwrap(), [application(1)]);
+}
+
+#[test]
+fn successes_never_push_out_a_failure() {
+    let successes = chain(Head::default(), 2..10, 0);
+    let mut config = Config::default();
+    config.audit.max_successes_size = Bytes(2 * successes[7].line.len() as u64);
+    let store = open(&config);
+    store.receive(&chain(Head::default(), 1..2, 1));
+    store.receive(&successes);
+    assert_eq!((store.all(), store.flaw(START)), (vec![1, 8, 9], String::new()));
+    assert_eq!(store.listed(v1::RecordFilter::default(), 2), [8, 9]);
+    assert_eq!(store.listed(v1::RecordFilter { failed: true, ..Default::default() }, 2), [1]);
+    for (days, left) in [(29, vec![1]), (31, vec![])] {
+        store.commit(&[], START + days * DAY).unwrap();
+        assert_eq!((store.all(), store.flaw(START)), (left, String::new()));
+    }
+    assert!(
+        store.heads(&node("a")).unwrap().contains(&successes[7].head().to_wire(Chain::Successes))
+    );
+}
+
+#[test]
+fn only_its_own_nodes_record_supersedes_the_schedulers() {
+    let store = open(&Config::default());
+    let lost = Record {
+        cause: Cause::NodeLost,
+        gaps: vec![Gap::NoReport],
+        ..record(container(1), "a", -100)
+    };
+    let lost = Sealed::new(lost, &Head::default(), 1);
+    store.commit(&[Write::Record(None, lost.clone().into())], START).unwrap();
+    store.receive(&[Sealed::new(record(container(1), "b", 0), &Head::default(), 1)]);
+    assert_eq!(store.records_of(container(1).application).unwrap(), [lost]);
+
+    let real = chain(Head::default(), 1..2, 0);
+    store.receive(&real);
+    store.receive(&real);
+    assert_eq!(store.records_of(container(1).application).unwrap(), real);
+    assert_eq!((store.all(), store.flaw(START)), (vec![1], String::new()));
+}
+
+#[test]
+fn a_rewritten_chain_is_taken_but_fails_until_the_break_ages_out() {
+    let store = open(&Config::default());
+    let honest = chain(Head::default(), 1..4, 1);
+    store.receive(&honest);
+    store.receive(&honest[..2]);
+    assert_eq!(store.flaw(START), "");
+    store.receive(&chain(honest[1].head(), 3..6, 2));
+    assert_eq!(store.all(), [1, 2, 3, 4, 5]);
+    assert_eq!(store.records_of(container(3).application).unwrap(), honest[2..]);
+    assert!(store.flaw(START + 29 * DAY).starts_with("failures, record 3,"));
+    assert_eq!(store.flaw(START + 31 * DAY), "");
+}
+
+#[test]
+fn a_gap_is_a_break_unless_the_nodes_retention_explains_it() {
+    let store = open(&Config::default());
+    let records = chain(Head::default(), 1..6, 1);
+    store.receive(&records[..1]);
+    store.receive(&records[3..]);
+    assert!(store.flaw(START).ends_with("records 2 to 3 are missing"));
+    store.receive(&[Sealed::new(record(container(6), "a", 1), &records[4].head(), 4)]);
+    assert_eq!(store.flaw(START), "");
+}
+
+#[test]
+fn a_change_to_the_schedulers_own_copy_is_found() {
+    for (arrival, remove) in [(1, true), (2, true), (3, true), (2, false)] {
+        let store = open(&Config::default());
+        store.receive(&chain(Head::default(), 1..4, 1));
+        let transaction = store.database.begin_write().unwrap();
+        let mut entries = transaction.open_table(RECORDS).unwrap();
+        let line = entries.get(arrival).unwrap().unwrap().value().3.replace("alice", "carol");
+        if remove {
+            entries.remove(arrival).unwrap();
+        } else {
+            entries.insert(arrival, ("a", true, true, &*line)).unwrap();
+        }
+        drop(entries);
+        transaction.commit().unwrap();
+        assert_ne!(store.flaw(START), "", "record {arrival}, removed: {remove}");
+    }
+}
