@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Bytes, Cpus, v1};
 
 /// The order is only for use as a key: compare sizes with [`Resources::fits_in`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Resources {
     pub memory: Bytes,
     pub cpus: Cpus,

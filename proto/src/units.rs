@@ -201,8 +201,14 @@ impl FromStr for Span {
     /// Case does not matter, so `10M` is ten minutes, never ten months.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let hint = "write a number and a unit, such as 250ms, 5s or 10m";
-        humantime::parse_duration(&text.trim().to_lowercase())
-            .ok()
+        // Term by term, because humantime panics on a sum that only just overflows.
+        let lower = text.trim().to_lowercase();
+        let same_term = |a: &u8, b: &u8| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic();
+        let terms = lower.as_bytes().chunk_by(same_term);
+        terms
+            .map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok())
+            .reduce(|sum, term| sum?.checked_add(term?))
+            .flatten()
             .filter(|&duration| duration <= Self::MAX)
             .map(Self)
             .ok_or_else(|| ParseError::new(text, "a duration", hint))

@@ -117,7 +117,7 @@ impl Sealed {
         let link = Link {
             version: VERSION,
             chain: Chain::of(&record),
-            sequence: head.sequence + 1,
+            sequence: head.sequence.saturating_add(1),
             kept_from,
             previous: head.hash.clone(),
         };
@@ -154,7 +154,7 @@ impl Sealed {
 
     /// Checks that this record comes straight after `head`.
     pub fn follows(&self, head: &Head) -> Result<(), Flaw> {
-        let (expected, found) = (head.sequence + 1, self.link.sequence);
+        let (expected, found) = (head.sequence.saturating_add(1), self.link.sequence);
         if found != expected {
             return Err(Flaw::OutOfPlace { expected, found });
         }

@@ -23,12 +23,13 @@ pub enum ConfigError {
 }
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
-    let source = File::open(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_SIZE.0 + 1)))
-        .map_err(|error| ConfigError::Unreadable { path: path.into(), error })?;
-    if source.len() as u64 > MAX_SIZE.0 {
+    let unreadable = |error| ConfigError::Unreadable { path: path.into(), error };
+    let mut file = File::open(path).map_err(unreadable)?.take(MAX_SIZE.0 + 1);
+    let source = io::read_to_string(&mut file);
+    if file.limit() == 0 {
         return Err(ConfigError::TooLarge(path.into()));
     }
+    let source = source.map_err(unreadable)?;
     toml::from_str(&source).map_err(|error| {
         let before = source.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
         let index = before.matches('\n').count();
