@@ -1,0 +1,112 @@
+//! The commands, one to a file.
+
+mod agent;
+mod audit;
+mod doctor;
+mod kill;
+mod local;
+mod logs;
+mod nodes;
+mod ps;
+mod run;
+mod scheduler;
+mod values;
+mod wait;
+mod why;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+use heddle_proto::{Bytes, daemon::config};
+
+use crate::{client::Server, logging};
+
+/// Runs batch work on shared Linux workers, and explains every death.
+#[derive(Parser)]
+#[command(name = "heddle", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  heddle run -- echo hello                 Run a command; a local cluster starts by itself
+  heddle run --mem 256M -- tail /dev/zero  Watch a runaway being stopped
+  heddle why last                          Find out how it ended, and what to change
+
+Sizes are binary (256M, 1.5G). Durations read 250ms, 5s or 10m. Times are in UTC.
+Heddle's own errors exit with 125.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(run::Run),
+    Wait(wait::Wait),
+    Why(why::Why),
+    Ps(ps::Ps),
+    Logs(logs::Logs),
+    Kill(kill::Kill),
+    Nodes(nodes::Nodes),
+    Doctor(doctor::Doctor),
+    Audit(audit::Audit),
+    Local(local::Local),
+    Agent(agent::Agent),
+    Scheduler(scheduler::Scheduler),
+}
+
+impl Cli {
+    pub fn execute(self) -> Result<ExitCode> {
+        let server = &self.server;
+        let plain = match self.command {
+            Command::Run(run) => return block_on(run.execute(server)),
+            Command::Wait(wait) => return block_on(wait.execute(server)),
+            Command::Logs(logs) => return block_on(logs.execute(server)),
+            Command::Audit(audit) => return block_on(audit.execute(server)),
+            Command::Why(why) => block_on(why.execute(server)),
+            Command::Ps(ps) => block_on(ps.execute(server)),
+            Command::Kill(kill) => block_on(kill.execute(server)),
+            Command::Nodes(nodes) => block_on(nodes.execute(server)),
+            Command::Local(local) => block_on(local.execute()),
+            // These fork, or bring their own runtime.
+            Command::Doctor(doctor) => doctor.execute(),
+            Command::Agent(agent) => agent.execute(),
+            Command::Scheduler(scheduler) => scheduler.execute(),
+        };
+        plain.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A thread may be blocked for ever, reading stdin or writing stdout.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The settings in `file`, or the defaults.
+fn settings<T: Default + serde::de::DeserializeOwned>(file: Option<PathBuf>) -> Result<T> {
+    Ok(file.map(|file| config::load(&file)).transpose()?.unwrap_or_default())
+}
+
+/// What both daemons take.
+#[derive(clap::Args)]
+struct Daemon {
+    /// A TOML file of settings [default: the built-in settings]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// If stderr is a file, empty it whenever it passes this size [default: never]
+    #[arg(long, value_name = "SIZE", env = "HEDDLE_LOG_LIMIT")]
+    log_limit: Option<Bytes>,
+}
+
+impl Daemon {
+    /// Sets up the process, and returns its settings.
+    fn begin<T: Default + serde::de::DeserializeOwned>(self) -> Result<T> {
+        // Started through /proc/self/exe, it would be listed as `exe`.
+        rustix::thread::set_name(c"heddle")?;
+        logging::install(self.log_limit);
+        settings(self.config)
+    }
+}

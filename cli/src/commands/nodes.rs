@@ -1,0 +1,71 @@
+//! `heddle nodes`
+
+use anyhow::Result;
+use heddle_proto::{Resources, v1};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{Client, Server},
+    cluster::Need,
+    console,
+    report::{Table, lower_case},
+};
+
+/// List the nodes, with what each offers and can enforce
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  heddle nodes
+  heddle nodes --json | jq '.[] | {name, lacks}'")]
+pub struct Nodes {
+    /// Print an array of objects
+    #[arg(long)]
+    json: bool,
+}
+
+impl Nodes {
+    pub async fn execute(self, server: &Server) -> Result<()> {
+        let client = Client::connect(server, Need::Scheduler).await?;
+        let nodes =
+            client.call(async |stub| stub.list_nodes(v1::ListNodesRequest {}).await).await?.nodes;
+        if self.json {
+            return console::print_json(&nodes.iter().map(object).collect::<Vec<_>>());
+        }
+        let header = ["NAME", "STATE", "MODE", "PROBES", "CONTAINERS", "MEMORY", "CPUS", "KERNEL"];
+        console::print(Table::new(header).rows(nodes.iter().map(cells)))
+    }
+}
+
+fn object(node: &v1::Node) -> Value {
+    let (capacity, allocated) = (Resources::from(node.capacity), Resources::from(node.allocated));
+    let host = node.host.clone().unwrap_or_default();
+    json!({
+        "name": node.name,
+        "state": lower_case(node.state().as_str_name()),
+        "mode": host.mode,
+        "probes": host.probes,
+        "lacks": host.lacks,
+        "observe_only": host.observe_only,
+        "kernel": host.kernel,
+        "version": node.version,
+        "containers": node.containers,
+        "memory_bytes": capacity.memory,
+        "cpus": capacity.cpus,
+        "allocated_memory_bytes": allocated.memory,
+        "allocated_cpus": allocated.cpus,
+    })
+}
+
+fn cells(node: &v1::Node) -> [String; 8] {
+    let (capacity, allocated) = (Resources::from(node.capacity), Resources::from(node.allocated));
+    let host = node.host.clone().unwrap_or_default();
+    [
+        node.name.clone(),
+        lower_case(node.state().as_str_name()),
+        host.mode + if host.observe_only { ", observe-only" } else { "" },
+        if host.probes { "yes" } else { "no" }.into(),
+        node.containers.to_string(),
+        format!("{} of {}", allocated.memory, capacity.memory),
+        format!("{} of {}", allocated.cpus, capacity.cpus),
+        host.kernel,
+    ]
+}

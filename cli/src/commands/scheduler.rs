@@ -1,0 +1,20 @@
+//! `heddle scheduler`
+
+use anyhow::Result;
+
+/// Run the scheduler: the daemon that places work on nodes and keeps their records
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  heddle scheduler --config /etc/heddle/scheduler.toml
+
+configs/scheduler.toml describes every setting and its default.")]
+pub struct Scheduler {
+    #[command(flatten)]
+    daemon: super::Daemon,
+}
+
+impl Scheduler {
+    pub fn execute(self) -> Result<()> {
+        Ok(heddle_scheduler::run(self.daemon.begin()?)?)
+    }
+}

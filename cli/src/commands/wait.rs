@@ -1,0 +1,30 @@
+//! `heddle wait`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{
+    client::{Client, Server, Target},
+    cluster::Need,
+    stream::{Relay, Streams},
+};
+
+/// Rejoin a job: all its output from the start, and then its exit code
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  id=$(heddle run --detach -- make); heddle wait $id
+  heddle wait last > output.txt
+
+The exit code is that of `heddle run`. Ctrl-C only leaves: the job goes on.")]
+pub struct Wait {
+    /// An application, a container, or `last`
+    id: Target,
+}
+
+impl Wait {
+    pub async fn execute(self, server: &Server) -> Result<ExitCode> {
+        let client = Client::connect(server, Need::Scheduler).await?;
+        Relay::new(&client, self.id.to_string(), Streams::Both).finish().await
+    }
+}

@@ -1,0 +1,78 @@
+//! `heddle why`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use heddle_proto::{Timestamp, audit::Sealed, v1};
+use serde_json::{Value, json};
+
+use super::ps::Row;
+use crate::{
+    client::{Server, Source, Target},
+    console,
+    report::{self, Summary},
+};
+
+/// Explain how a job ended and what to change, or why it still waits
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  heddle why last
+  heddle why application_1727700000000_0042
+  heddle why container_1727700000000_0042_01_000001 --json | jq .cause
+  sudo heddle why last --state-dir /var/lib/heddle/node")]
+pub struct Why {
+    /// An application, a container, or `last`: your newest job (in a node's files, the last to end)
+    id: Target,
+    /// Read this node's files [default: ask the scheduler]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Print the audit record. For an application, print its newest record with a `summary`
+    #[arg(long)]
+    json: bool,
+}
+
+impl Why {
+    pub async fn execute(mut self, server: &Server) -> Result<()> {
+        let source = Source::open(server, self.state_dir.take()).await?;
+        let (application, records) = source.explain(self.id).await?;
+        match records.iter().max_by_key(|sealed| sealed.record.ended) {
+            Some(newest) => self.ended(newest, &records),
+            None => self.live(&application.with_context(|| {
+                format!(
+                    "there is no record of {}: it has not ended here, or is no longer kept",
+                    self.id
+                )
+            })?),
+        }
+    }
+
+    fn ended(&self, newest: &Sealed, all: &[Sealed]) -> Result<()> {
+        let summary = matches!(self.id, Target::Application(_))
+            .then(|| Summary::of(all.iter().map(|sealed| &sealed.record)));
+        match (self.json, summary) {
+            (true, None) => console::print(format_args!("{}\n", newest.line)),
+            (true, Some(summary)) => {
+                let mut object: Value = serde_json::from_str(&newest.line)?;
+                object["summary"] = json!(summary);
+                console::print_json(&object)
+            }
+            (false, summary) => {
+                let mut page = report::why(&newest.record);
+                summary.inspect(|summary| summary.add_to(&mut page, newest.record.application));
+                console::print(page)
+            }
+        }
+    }
+
+    fn live(&self, application: &v1::Application) -> Result<()> {
+        if !self.json {
+            return console::print(report::status(application, Timestamp::now()));
+        }
+        // A script finds a record's chief fields here too, null until they are known.
+        let row = Row::of(application);
+        let mut object = json!(row);
+        object["memory"] = json!({ "limit_bytes": row.memory_bytes, "peak_bytes": null });
+        object["sender"] = Value::Null;
+        console::print_json(&object)
+    }
+}

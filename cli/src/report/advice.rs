@@ -1,0 +1,149 @@
+//! What to change before the next run.
+
+use std::path::Path;
+
+use heddle_proto::{
+    Bytes, Cause, Span,
+    audit::{LaunchFailure, PeakSource, Record},
+};
+
+use super::{evidence, page::count, sentence::usage};
+
+/// The share of a limit that a JVM's heap can take, leaving room for stacks, code and buffers.
+const HEAP_SHARE: f64 = 0.75;
+
+pub fn all(record: &Record) -> Vec<String> {
+    let pids = Some(record.evidence.pids_refused).filter(|&refused| refused > 0).map(|refused| {
+        let refused = count(refused, "fork or thread was", "forks or threads were");
+        format!("{refused} refused: start fewer, or raise --max-pids or the node's max_pids.")
+    });
+    let cpu = evidence::throttled(record).map(|_| "Its CPU cap slowed it: raise --cpus.".into());
+    let mut lines = jvm(record).unwrap_or_else(|| memory(record).into_iter().collect());
+    lines.extend([for_cause(record), pids, cpu].into_iter().flatten());
+    lines
+}
+
+/// The limit to ask for next time, if the record shows enough to tell.
+pub fn size(record: &Record) -> Option<Bytes> {
+    let ample = usage(record).times(1.25);
+    let bytes = match record.cause {
+        // It was stopped on its way up, so nothing shows how far it would have gone.
+        Cause::MemoryLimit => ample.max(record.memory.limit_bytes.times(2.0)),
+        _ if record.would_have_killed.is_some() => ample,
+        _ if record.succeeded() && record.memory.peak_source != PeakSource::None => ample,
+        _ => return None,
+    };
+    Some(round_up(bytes))
+}
+
+/// To a number that a person would write, in the scheduler's steps of 16 MiB.
+fn round_up(bytes: Bytes) -> Bytes {
+    let bytes = bytes.0.max(Bytes::mib(32).0);
+    let step = (1 << (bytes.ilog2() - 3)).max(Bytes::mib(16).0);
+    Bytes(bytes.div_ceil(step).saturating_mul(step))
+}
+
+fn needs_more(record: &Record) -> bool {
+    let spared = record.would_have_killed.map(|spared| spared.cause);
+    spared.unwrap_or(record.cause) == Cause::MemoryLimit
+}
+
+fn memory(record: &Record) -> Option<String> {
+    let size = size(record)?;
+    let flag = format!("--mem {}", size.exact());
+    if needs_more(record) {
+        return Some(format!("Try {flag}."));
+    }
+    let wasteful = size.times(2.0) <= record.memory.limit_bytes;
+    wasteful.then(|| format!("{flag} would do, and would leave room for other work."))
+}
+
+/// `None` unless it is a JVM that ran short. Then the heap and the limit must change together.
+fn jvm(record: &Record) -> Option<Vec<String>> {
+    let mut commands = record
+        .evidence
+        .processes
+        .iter()
+        .map(|process| &process.command)
+        .chain([&record.job.command]);
+    let java =
+        commands.find(|words| words.first().is_some_and(|it| Path::new(it).ends_with("java")))?;
+    let (heap, limit) = (max_heap(java), record.memory.limit_bytes);
+    let xmx = |heap: Bytes| format!("-Xmx{}", heap.exact().trim_end_matches('B'));
+    let heap_for = |limit: Bytes| xmx(Bytes::mib((limit.times(HEAP_SHARE).0 >> 20).max(1)));
+    let limit_for = |heap: Bytes| round_up(heap.times(1.0 / HEAP_SHARE)).exact();
+    let finding =
+        |heap: Bytes, verdict| format!("The JVM's heap of {heap} ({}) {verdict}.", xmx(heap));
+    let heap_ran_out = record.evidence.stderr_tail.contains("OutOfMemoryError: Java heap space");
+    let larger = size(record).unwrap_or(round_up(limit.times(2.0)));
+    Some(match heap {
+        Some(heap) if heap_ran_out && !needs_more(record) && !record.succeeded() => {
+            let twice = heap.times(2.0);
+            let limit_then = round_up(twice.times(1.0 / HEAP_SHARE)).max(limit).exact();
+            vec![
+                finding(heap, format!("ran out, under a limit of {limit}")),
+                format!("Try {} with --mem {limit_then}.", xmx(twice)),
+            ]
+        }
+        Some(heap) if heap > limit.times(HEAP_SHARE) => vec![
+            finding(heap, format!("leaves too little room in a limit of {limit}")),
+            format!(
+                "Try {} with --mem {}, or {} with --mem {}.",
+                xmx(heap),
+                limit_for(heap),
+                heap_for(limit),
+                limit.exact()
+            ),
+        ],
+        Some(heap) if needs_more(record) => vec![
+            finding(heap, format!("fits in {limit}, so the excess lies outside the heap")),
+            format!("Try {} with --mem {}.", xmx(heap), larger.exact()),
+        ],
+        None if needs_more(record) => vec![
+            format!("The JVM's command line has no -Xmx to hold its heap within {limit}."),
+            format!("Try {} with --mem {}.", heap_for(larger), larger.exact()),
+        ],
+        _ => return None,
+    })
+}
+
+/// The last setting wins. What follows `-jar` belongs to the program.
+fn max_heap(java: &[String]) -> Option<Bytes> {
+    let options = java.iter().take_while(|word| *word != "-jar");
+    let size = options
+        .filter_map(|word| word.strip_prefix("-Xmx").or(word.strip_prefix("-XX:MaxHeapSize=")))
+        .last()?;
+    size.parse().map(Bytes).ok().or_else(|| size.parse().ok())
+}
+
+fn for_cause(record: &Record) -> Option<String> {
+    Some(match record.cause {
+        Cause::Timeout => {
+            let twice = Span(record.settings.as_ref()?.timeout?.0.saturating_mul(2));
+            format!(
+                "If it was making progress, try --timeout {}.",
+                twice.to_string().replace(' ', "")
+            )
+        }
+        Cause::VirtualMemoryLimit => "Raise --mem, or the node's virtual_memory_ratio.".into(),
+        Cause::NodeMemory => {
+            "Run it again, and have the operator find what else fills the node.".into()
+        }
+        Cause::NodeLost => "Run it again. `heddle nodes` shows whether the node is back.".into(),
+        Cause::ApplicationFinished => "To let a job outlive its client, use --detach.".into(),
+        Cause::LogLimit => "Write less to stdout and stderr, or raise the node's log_limit.".into(),
+        Cause::LaunchFailed if record.launch_failure == Some(LaunchFailure::NotFound) => {
+            let program = record.job.command.first().filter(|program| !program.starts_with('/'))?;
+            let search = if program.contains('/') {
+                ""
+            } else {
+                "A bare name is sought only in the node's PATH. "
+            };
+            format!(
+                "{search}A job starts in a private, empty work directory, not in yours: \
+                 give an absolute path, or choose the directory with --cwd (such as --cwd .)."
+            )
+        }
+        _ => return None,
+    })
+}

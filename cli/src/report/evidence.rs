@@ -1,0 +1,154 @@
+//! A record's evidence as lines. What does not matter yields none.
+
+use std::{cmp::Reverse, time::Duration};
+
+use heddle_proto::{
+    Bytes,
+    audit::{Evidence, ExitedProcess, PeakSource, Process, Record},
+    text,
+};
+
+use super::{
+    elapsed,
+    page::{command, count},
+    sentence::ending,
+    timeline::sparkline,
+};
+
+const STDERR_LINES: usize = 8;
+const SHORT_LIVED: usize = 4;
+
+/// From the command's start until the container was empty.
+pub fn lifetime(record: &Record) -> Option<Duration> {
+    Some(record.timeline.empty.unwrap_or(record.ended).since(record.timeline.started?))
+}
+
+pub fn cpu_time(record: &Record) -> Option<Duration> {
+    let cpu = record.evidence.cpu?;
+    Some(Duration::from_micros(cpu.user_micros.saturating_add(cpu.system_micros)))
+}
+
+/// `micros`, if that is a tenth of its life and long enough for a person to feel.
+pub fn significant(record: &Record, micros: u64) -> Option<Duration> {
+    let threshold = (lifetime(record)? / 10).max(Duration::from_millis(100));
+    Some(Duration::from_micros(micros)).filter(|&lost| lost >= threshold)
+}
+
+pub fn throttled(record: &Record) -> Option<Duration> {
+    significant(record, record.evidence.cpu?.throttled_micros?)
+}
+
+/// Peak memory, CPU and time in one line.
+pub fn usage(record: &Record) -> Option<String> {
+    let cpu = cpu_time(record).map_or("not measured".into(), elapsed);
+    Some(format!("peak memory {}, CPU {cpu}, time {}", peak(record), elapsed(lifetime(record)?)))
+}
+
+fn peak(record: &Record) -> String {
+    let limit = record.memory.limit_bytes;
+    match record.memory.peak_source {
+        PeakSource::None => format!("not measured (limit {limit})"),
+        _ => format!("{} of {limit}", record.memory.peak_bytes),
+    }
+}
+
+pub fn memory(record: &Record) -> Vec<String> {
+    let default = if record.memory.limit_is_default { ", the default limit" } else { "" };
+    let mut lines = vec![format!("peak {}{default}", peak(record))];
+    let history = sparkline(&record.evidence.history, record.memory.limit_bytes);
+    lines.extend(history.map(|(bars, span)| format!("{bars}  over {}", elapsed(span))));
+    if let Some(used) = record.evidence.memory.filter(|used| used.usage_bytes > Bytes(0)) {
+        let kernel = used.kernel_bytes.map(|bytes| format!(", {bytes} kernel")).unwrap_or_default();
+        lines.push(format!(
+            "{} anonymous, {} shared{kernel}; {} of page cache did not count",
+            used.anonymous_bytes, used.shared_bytes, used.file_bytes
+        ));
+    }
+    lines
+}
+
+/// The `most` largest processes, each under its parent.
+pub fn tree(evidence: &Evidence, most: usize) -> Vec<String> {
+    let mut rest: Vec<_> = evidence.processes.iter().take(most).collect();
+    let unlisted = u64::from(evidence.process_count).saturating_sub(rest.len() as u64);
+    let mut lines = Vec::new();
+    while !rest.is_empty() {
+        let is_root =
+            |process: &&Process| rest.iter().all(|other| Some(other.pid) != process.parent);
+        let root = rest.remove(rest.iter().position(is_root).unwrap_or(0));
+        branch(root, 0, &mut rest, &mut lines);
+    }
+    lines.extend((unlisted > 0 && !lines.is_empty()).then(|| format!("and {unlisted} more")));
+    lines
+}
+
+fn branch(process: &Process, depth: usize, rest: &mut Vec<&Process>, lines: &mut Vec<String>) {
+    let stem = if depth == 0 { String::new() } else { format!("{}└ ", "  ".repeat(depth - 1)) };
+    let Process { memory_bytes, pid, .. } = process;
+    lines.push(format!("{memory_bytes:>10}  pid {pid:<7}  {stem}{}", command(&process.command)));
+    while let Some(child) = rest.iter().position(|child| child.parent == Some(*pid)) {
+        branch(rest.remove(child), depth + 1, rest, lines);
+    }
+}
+
+pub fn outlasted(evidence: &Evidence) -> impl Iterator<Item = String> {
+    evidence.outlasted_sigkill.iter().map(|process| {
+        let Process { pid, state, .. } = process;
+        format!("pid {pid} outlasted SIGKILL in state {state}: {}", command(&process.command))
+    })
+}
+
+/// The largest processes that had come and gone, which sampling would have missed.
+pub fn short_lived(record: &Record) -> Vec<String> {
+    let evidence = &record.evidence;
+    let shown_elsewhere = |pid| {
+        record.process.is_some_and(|first| first.pid == pid)
+            || evidence.processes.iter().any(|process| process.pid == pid)
+    };
+    let mut gone: Vec<_> =
+        evidence.exited.iter().filter(|it| !shown_elsewhere(it.end.pid)).collect();
+    gone.sort_by_key(|process| Reverse(process.max_resident_bytes));
+    let show = |process: &&ExitedProcess| {
+        let ExitedProcess { end, max_resident_bytes, started, ended, command } = process;
+        let (pid, life, how) = (end.pid, elapsed(ended.since(*started)), ending(*end));
+        format!("{max_resident_bytes:>10}  pid {pid:<7}  lived {life}, {how}: {command}")
+    };
+    let mut lines: Vec<_> = gone.iter().take(SHORT_LIVED).map(show).collect();
+    let ever = evidence.processes_started.filter(|_| gone.len() > SHORT_LIVED);
+    lines.extend(ever.map(|ever| format!("of {} in all", count(ever, "process", "processes"))));
+    lines
+}
+
+pub fn cpu(record: &Record) -> Option<String> {
+    let (used, life) = (elapsed(cpu_time(record)?), elapsed(lifetime(record)?));
+    let granted =
+        record.settings.as_ref().map(|settings| format!(", with --cpus {}", settings.cpus));
+    let held = throttled(record).map(|time| format!("; throttled for {}", elapsed(time)));
+    Some(format!("{used} in {life}{}{}", granted.unwrap_or_default(), held.unwrap_or_default()))
+}
+
+pub fn pressure(record: &Record) -> Option<String> {
+    let stalls = record.evidence.pressure?;
+    let kinds =
+        [(stalls.cpu_micros, "a CPU"), (stalls.memory_micros, "memory"), (stalls.io_micros, "I/O")];
+    let show = |(micros, kind)| {
+        Some(format!("{} waiting for {kind}", elapsed(significant(record, micros)?)))
+    };
+    let felt: Vec<_> = kinds.into_iter().filter_map(show).collect();
+    (!felt.is_empty()).then(|| felt.join(", "))
+}
+
+pub fn stderr(evidence: &Evidence) -> impl Iterator<Item = String> {
+    let tail = evidence.stderr_tail.trim_end();
+    let lines = tail.lines().skip(tail.lines().count().saturating_sub(STDERR_LINES));
+    lines.map(|line| format!("│ {}", text::shorten(&line.replace('\t', "    "), 200)))
+}
+
+pub fn lost_output(record: &Record) -> Option<String> {
+    let lost = record.output.lost_bytes;
+    (lost > Bytes(0)).then(|| format!("{lost} of output could not be stored on the node"))
+}
+
+pub fn gaps(record: &Record) -> impl Iterator<Item = String> {
+    record.gaps.iter().map(ToString::to_string).chain(lost_output(record))
+}

@@ -1,0 +1,84 @@
+//! Applications and nodes as they are now.
+
+use heddle_proto::{
+    Cause, Mode, Resources, Timestamp, text,
+    v1::{Application, ApplicationState, ContainerState, Host},
+};
+
+use super::{Page, elapsed, page::quoted};
+
+/// `RUNNING` from `NODE_STATE_RUNNING`, in lower case.
+pub fn lower_case(state: &str) -> String {
+    state.rsplit('_').next().unwrap_or(state).to_ascii_lowercase()
+}
+
+/// What an application is doing, in one sentence.
+pub fn standing(application: &Application) -> String {
+    let (name, node) = (quoted(&application.name), &application.node);
+    let container = application.container.as_ref().map(|container| container.state());
+    match (application.state(), container) {
+        (ApplicationState::Accepted, _) => {
+            format!("{name} is waiting for {}.", waits_for(application))
+        }
+        (ApplicationState::Running, Some(ContainerState::Running)) => {
+            format!("{name} is running on {node}.")
+        }
+        (ApplicationState::Running, Some(ContainerState::Killing)) => {
+            format!("{name} is being killed on {node}.")
+        }
+        (ApplicationState::Running, Some(ContainerState::Stuck)) => {
+            format!("{name} is stuck on {node}, and its resources stay booked.")
+        }
+        (ApplicationState::Running, _) => format!("{name} is starting on {node}."),
+        _ if application.cause == Cause::UserRequest.to_string() => format!("{name} was killed."),
+        _ => {
+            format!("{name} has ended ({}, status {}).", application.cause, application.exit_status)
+        }
+    }
+}
+
+fn waits_for(application: &Application) -> &str {
+    if application.waiting_for.is_empty() { "room on a node" } else { &application.waiting_for }
+}
+
+/// The sentence for an application whose processes outlast SIGKILL, with their names.
+pub fn stuck(application: &Application) -> Option<String> {
+    let container =
+        application.container.as_ref().filter(|it| it.state() == ContainerState::Stuck)?;
+    let named = container.stuck.iter().map(|process| {
+        let command = quoted(&text::shorten(&process.command, 60));
+        format!("{command} (pid {}, state {})", process.pid, process.state)
+    });
+    let named = named.collect::<Vec<_>>().join(", ");
+    Some(format!("{} Still there after SIGKILL: {named}.", standing(application)))
+}
+
+/// The report of `heddle why` for what has no record yet.
+pub fn status(application: &Application, now: Timestamp) -> Page {
+    let ago = |micros| format!("{} ago", elapsed(now.since(Timestamp(micros))));
+    let container = application.container.as_ref();
+    let started = container.filter(|container| container.started_micros > 0);
+    let mut page = Page::default();
+    page.line(stuck(application).unwrap_or_else(|| standing(application)));
+    page.gap();
+    page.field("Job", [format!("{}, as {}", application.id, application.user)]);
+    page.field("Container", container.map(|container| container.container.clone()));
+    page.field("Size", [Resources::from(application.resources).to_string()]);
+    page.field("Submitted", [ago(application.submitted_micros)]);
+    page.field(
+        "Started",
+        started.map(|it| format!("{}, as pid {}", ago(it.started_micros), it.pid)),
+    );
+    page
+}
+
+/// What a weaker mode lacks, and how to get the rest.
+pub fn weakness(host: &Host) -> Option<String> {
+    let rest = match host.mode.parse() {
+        Ok(Mode::Rootless) => "Run heddle with sudo for more; `heddle doctor` has the details",
+        _ => "`heddle doctor` says how to get the rest",
+    };
+    let lacks = host.lacks.join("; ");
+    (!lacks.is_empty())
+        .then(|| format!("running in {} mode, which lacks: {lacks}. {rest}.", host.mode))
+}

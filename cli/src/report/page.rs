@@ -1,0 +1,65 @@
+//! Lines for a terminal. All text is escaped here, so a tenant's can never start a line.
+
+use std::{fmt, time::Duration};
+
+use heddle_proto::{Timestamp, text};
+
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, line: impl fmt::Display) {
+        self.0 += text::line(&line.to_string()).trim_end();
+        self.0.push('\n');
+    }
+
+    pub fn gap(&mut self) {
+        self.0.push('\n');
+    }
+
+    /// `lines` in a column, with `label` beside the first. With no lines, nothing is shown.
+    pub fn field(&mut self, mut label: &str, lines: impl IntoIterator<Item = String>) {
+        for line in lines {
+            self.line(format_args!("  {:11}{line}", std::mem::take(&mut label)));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Page {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Somebody else's words inside a sentence of ours, in quotes that they cannot close.
+pub fn quoted(words: &str) -> String {
+    format!("\"{}\"", text::shorten(words, 120).replace('\\', r"\\").replace('"', "\\\""))
+}
+
+pub fn command(words: &[String]) -> String {
+    text::shorten(&words.join(" "), 72)
+}
+
+pub fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+/// A duration, rounded for reading.
+pub fn elapsed(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{:.1}ms", duration.as_secs_f64() * 1000.0),
+        1..60 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ 3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// `2026-03-01 09:30:00`, in UTC.
+pub fn clock(time: Timestamp) -> String {
+    time.to_string().replace('T', " ").chars().take_while(|&c| c != '.').collect()
+}

@@ -1,0 +1,132 @@
+//! How a container ended, in one sentence.
+
+use heddle_proto::{
+    Bytes, Cause,
+    audit::{Decider, ProcessEnd, Record, Sender},
+    text,
+};
+
+use super::page::quoted;
+
+pub fn sentence(record: &Record) -> String {
+    format!("{} {}.", quoted(&record.job.name), reason(record))
+}
+
+/// The sentence without its subject.
+pub fn reason(record: &Record) -> String {
+    let settings = record.settings.as_ref();
+    let rule = record.rule.as_deref().map(|rule| text::shorten(rule, 1024));
+    let because = rule.as_ref().map(|rule| format!(": {rule}")).unwrap_or_default();
+    let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+    match record.cause {
+        Cause::Exited => exit(record),
+        Cause::MemoryLimit => {
+            format!("was killed for using {}, past its {}", usage(record), limit(record))
+        }
+        Cause::VirtualMemoryLimit => {
+            let limit = settings.and_then(|settings| settings.virtual_limit_bytes);
+            let limit = of(limit.map(|limit| limit.to_string()));
+            format!("was killed because its address space passed the virtual memory limit{limit}")
+        }
+        Cause::NodeMemory => format!(
+            "was killed by the kernel because the node ran out of memory, not for its own {}",
+            limit(record)
+        ),
+        Cause::ExternalSignal => signalled(record),
+        Cause::Crashed => crash(record),
+        Cause::Timeout => {
+            let timeout = settings.and_then(|settings| settings.timeout);
+            format!("was killed at its timeout{}", of(timeout.map(|span| span.to_string())))
+        }
+        Cause::UserRequest => {
+            let words = rule.map(|rule| format!(": {}", quoted(&rule))).unwrap_or_default();
+            format!("was killed at the request of {}{words}", decider(&record.decided_by))
+        }
+        Cause::ApplicationFinished => format!("was killed when its application ended{because}"),
+        Cause::NodeLost => format!("was lost with its node{because}"),
+        Cause::LogLimit => {
+            let limit = of(settings.map(|settings| settings.log_limit_bytes.to_string()));
+            format!("was killed because its output passed the node's log limit{limit}")
+        }
+        Cause::LaunchFailed => format!("could not start{because}"),
+    }
+}
+
+/// The same in the record's own terms, which `audit list` filters by.
+pub fn verdict(record: &Record) -> String {
+    let (cause, status, by) = (record.cause, record.exit_status, decider(&record.decided_by));
+    format!("{cause}, status {status}, decided by {by}")
+}
+
+/// How a process ended: `code 3` or `SIGKILL`.
+pub fn ending(end: ProcessEnd) -> String {
+    end.signal.map_or_else(|| format!("code {}", end.status()), |signal| signal.to_string())
+}
+
+/// The most that it is known to have used.
+pub fn usage(record: &Record) -> Bytes {
+    let at_the_end = record.evidence.memory.unwrap_or_default().usage_bytes;
+    record.memory.peak_bytes.max(at_the_end)
+}
+
+fn limit(record: &Record) -> String {
+    let default = if record.memory.limit_is_default { "default " } else { "" };
+    format!("{default}memory limit of {}", record.memory.limit_bytes)
+}
+
+fn exit(record: &Record) -> String {
+    let spared = record.would_have_killed.map(|spared| {
+        let (cause, usage) = (spared.cause, spared.usage_bytes);
+        format!(
+            ", but would have been killed at {usage} ({cause}) if the node did not only observe"
+        )
+    });
+    format!("exited by itself with code {}{}", record.exit_status, spared.unwrap_or_default())
+}
+
+fn signalled(record: &Record) -> String {
+    let from = record.sender.as_ref().map_or("an unknown sender".into(), sender);
+    let end = record.victim.as_ref().map(|victim| victim.end).or(record.process);
+    // A program that handles the signal, as a JVM does, exits with 128 plus its number.
+    let signal = end.map(|end| end.status().0 - 128).filter(|number| (1..=64).contains(number));
+    let signal =
+        signal.map_or("a signal".into(), |number| heddle_proto::Signal(number).to_string());
+    match child(record) {
+        Some(child) => {
+            format!("failed after {child} was killed from outside by {signal} from {from}")
+        }
+        None => format!("was killed from outside by {signal} from {from}"),
+    }
+}
+
+fn crash(record: &Record) -> String {
+    let end = record.victim.as_ref().map(|victim| victim.end).or(record.process);
+    let how = end.map(|end| format!(" with {}", ending(end))).unwrap_or_default();
+    match child(record) {
+        Some(child) => format!("failed after {child} crashed{how}"),
+        None => format!("crashed{how}"),
+    }
+}
+
+fn child(record: &Record) -> Option<String> {
+    let victim = record.victim.as_ref()?;
+    Some(format!("its child {} (pid {})", quoted(&victim.command), victim.end.pid))
+}
+
+fn sender(sender: &Sender) -> String {
+    let login = sender.login_uid.map(|uid| format!(", login uid {uid}")).unwrap_or_default();
+    format!("{} (pid {}, uid {}{login})", quoted(&sender.command), sender.pid, sender.uid)
+}
+
+fn decider(decider: &Decider) -> &str {
+    match decider {
+        Decider::Program => "the program itself",
+        Decider::Agent => "the node's agent",
+        Decider::Probe => "the probe, inside the kernel",
+        Decider::Kernel => "the kernel's OOM killer",
+        Decider::User { name } => name,
+        Decider::Scheduler => "the scheduler",
+        Decider::Outside => "a process outside",
+        Decider::Unknown => "somebody unknown",
+    }
+}
