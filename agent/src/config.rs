@@ -11,6 +11,8 @@ pub struct Config {
     /// The host's name if unset.
     pub name: Option<NodeName>,
     pub state_dir: PathBuf,
+    /// More directories that containers see as empty, as they do `state_dir`.
+    pub hide: Vec<PathBuf>,
     /// The scheduler's Unix socket.
     pub scheduler: PathBuf,
     /// The uid and gid that the agent takes when it is started as root.
@@ -71,11 +73,40 @@ pub struct Audit {
     pub max_successes_size: Bytes,
 }
 
+impl Config {
+    /// The first setting whose value makes no sense, and what is wrong with it.
+    pub fn fault(&self) -> Option<(&'static str, &'static str)> {
+        let containers = &self.containers;
+        let rules = [
+            (
+                self.memory.is_none_or(|memory| memory >= Bytes::mib(16)),
+                "memory",
+                "must be at least 16M (a bare number counts bytes)",
+            ),
+            (self.cpus != Some(Cpus(0)), "cpus", "must be above 0"),
+            (![0, u32::MAX].contains(&self.agent_uid), "agent_uid", "must be an unprivileged uid"),
+            (
+                (1..=100).contains(&containers.cpu_percent),
+                "containers.cpu_percent",
+                "must be from 1 to 100",
+            ),
+            (
+                containers.virtual_memory_ratio >= 1.0,
+                "containers.virtual_memory_ratio",
+                "must be at least 1",
+            ),
+            (containers.max_pids > 0, "containers.max_pids", "must be above 0"),
+        ];
+        rules.into_iter().find(|(holds, ..)| !holds).map(|(_, key, problem)| (key, problem))
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
             name: None,
             state_dir: "/var/lib/heddle/node".into(),
+            hide: Vec::new(),
             scheduler: "/run/heddle/scheduler.sock".into(),
             agent_uid: heddle_proto::daemon::AGENT_UID,
             memory: None,

@@ -1,5 +1,38 @@
-//! Heddle's node: the executor, the agent and the keepers.
+//! A Heddle node: the executor, the agent and a keeper for each container.
+//!
+//! | Process | Privilege | Modules |
+//! |---|---|---|
+//! | executor | root, one thread, no network | `executor`, `host` |
+//! | agent | none | `service`, `container`, `monitor`, `audit` |
+//! | keeper | five capabilities | `keeper` |
+//!
+//! They share `ipc`, `cgroup`, `probe`, `dirs` and `sys`.
 
+pub mod audit;
+mod cgroup;
 pub mod config;
+mod container;
+mod dirs;
+mod error;
+mod executor;
+mod host;
+mod ipc;
+mod keeper;
+mod monitor;
+mod probe;
+mod service;
+mod sys;
 
 pub use config::Config;
+pub use error::OsError;
+pub use executor::{Error, run};
+pub use host::{Check, Survey};
+
+/// What a node that this caller started could do. The process must have only one thread.
+pub fn survey() -> Survey {
+    let config = Config::default();
+    let host = host::Host::establish(&config, None);
+    let survey = host.survey(&config);
+    host.leave();
+    survey
+}

@@ -1,6 +1,6 @@
 //! What a local cluster is made of, and the settings that follow for each daemon.
 
-use std::{fs, io, path::PathBuf};
+use std::{fs, io, path::PathBuf, slice};
 
 use anyhow::{Context, Result, bail, ensure};
 use heddle_proto::Span;
@@ -98,6 +98,7 @@ impl Cluster {
             Member::Node(_) => toml::to_string(&heddle_agent::Config {
                 name: Some(member.to_string().parse()?),
                 state_dir: self.state_dir(member),
+                hide: [&shape.node.hide[..], slice::from_ref(&self.home)].concat(),
                 scheduler: self.socket(),
                 exit_when_alone: shape.node.exit_when_alone.or(Some(idle.min(ALONE))),
                 ..shape.node.clone()

@@ -1,0 +1,189 @@
+//! The containers whose records are not durable yet, and how the rest of the agent reaches them.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use heddle_proto::{
+    ApplicationId, ContainerId,
+    audit::{OutputSize, Sealed},
+    v1,
+};
+use tokio::sync::{Notify, broadcast, mpsc, watch};
+
+use crate::ipc::{
+    executor::CgroupId,
+    keeper::{Decision, InputProgress, Order},
+};
+
+/// News for the scheduler.
+#[derive(Clone)]
+pub enum Event {
+    Changed(ContainerId),
+    Recorded(Arc<Sealed>),
+}
+
+/// How far a container's streams have come. Its channel closes when the container is empty.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub output: OutputSize,
+    pub input: InputProgress,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    /// For the keeper.
+    pub orders: mpsc::Sender<Order>,
+    pub progress: watch::Receiver<Progress>,
+    /// Apart from the orders, so that a stop never waits behind them.
+    stop: mpsc::Sender<Decision>,
+    wake: Arc<Notify>,
+}
+
+/// The container's own end of its [`Handle`].
+pub struct Inbox {
+    pub orders: mpsc::Receiver<Order>,
+    pub progress: watch::Sender<Progress>,
+    pub stop: mpsc::Receiver<Decision>,
+    pub wake: Arc<Notify>,
+}
+
+struct Entry {
+    handle: Handle,
+    status: v1::ContainerStatus,
+    cgroup: Option<CgroupId>,
+}
+
+#[derive(Default)]
+struct Table {
+    entries: HashMap<ContainerId, Entry>,
+    by_cgroup: HashMap<CgroupId, Arc<Notify>>,
+    /// How many of each application's containers still need its directory.
+    holders: HashMap<ApplicationId, usize>,
+}
+
+pub struct Registry {
+    table: Mutex<Table>,
+    events: broadcast::Sender<Event>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self { table: Mutex::default(), events: broadcast::Sender::new(1024) }
+    }
+}
+
+impl Registry {
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if the container is here already.
+    pub(super) fn admit(&self, container: ContainerId, size: v1::Resources) -> Option<Inbox> {
+        let mut table = self.table();
+        if table.entries.contains_key(&container) {
+            return None;
+        }
+        let (orders, stop, progress) =
+            (mpsc::channel(4), mpsc::channel(1), watch::channel(Progress::default()));
+        let handle =
+            Handle { orders: orders.0, stop: stop.0, progress: progress.1, wake: Arc::default() };
+        let inbox = Inbox {
+            orders: orders.1,
+            stop: stop.1,
+            progress: progress.0,
+            wake: Arc::clone(&handle.wake),
+        };
+        let status = v1::ContainerStatus {
+            container: container.to_string(),
+            state: v1::ContainerState::Starting.into(),
+            resources: Some(size),
+            ..Default::default()
+        };
+        table.entries.insert(container, Entry { handle, status, cgroup: None });
+        *table.holders.entry(container.application).or_default() += 1;
+        Some(inbox)
+    }
+
+    pub(super) fn route_wakes(&self, container: ContainerId, cgroup: CgroupId) {
+        let table = &mut *self.table();
+        if let Some(entry) = table.entries.get_mut(&container) {
+            entry.cgroup = Some(cgroup);
+            table.by_cgroup.insert(cgroup, Arc::clone(&entry.handle.wake));
+        }
+    }
+
+    pub(super) fn update(
+        &self,
+        container: ContainerId,
+        change: impl FnOnce(&mut v1::ContainerStatus),
+    ) {
+        if let Some(entry) = self.table().entries.get_mut(&container) {
+            change(&mut entry.status);
+            let _ = self.events.send(Event::Changed(container));
+        }
+    }
+
+    /// Notes that a container is empty. Returns whether it was its application's last.
+    pub(super) fn vacate(&self, application: ApplicationId) -> bool {
+        let holders = &mut self.table().holders;
+        let left = holders.remove(&application).unwrap_or(1) - 1;
+        holders.extend((left > 0).then_some((application, left)));
+        left == 0
+    }
+
+    /// Lets go of a container whose record is durable.
+    pub fn retire(&self, sealed: Sealed) {
+        let mut table = self.table();
+        if let Some(cgroup) =
+            table.entries.remove(&sealed.record.container).and_then(|entry| entry.cgroup)
+        {
+            table.by_cgroup.remove(&cgroup);
+        }
+        let _ = self.events.send(Event::Recorded(Arc::new(sealed)));
+    }
+
+    /// Every container now, and whatever happens from this moment on.
+    pub fn subscribe(
+        &self,
+    ) -> (HashMap<ContainerId, v1::ContainerStatus>, broadcast::Receiver<Event>) {
+        let table = self.table();
+        (
+            table.entries.iter().map(|(id, entry)| (*id, entry.status.clone())).collect(),
+            self.events.subscribe(),
+        )
+    }
+
+    pub fn status(&self, container: ContainerId) -> Option<v1::ContainerStatus> {
+        self.table().entries.get(&container).map(|entry| entry.status.clone())
+    }
+
+    pub fn handle(&self, container: ContainerId) -> Option<Handle> {
+        self.table().entries.get(&container).map(|entry| entry.handle.clone())
+    }
+
+    /// The first decision stands.
+    pub fn stop(&self, container: ContainerId, decision: Decision) {
+        let _ = self.handle(container).map(|handle| handle.stop.try_send(decision));
+    }
+
+    /// Has one container look at the probes' counts, or all of them.
+    pub fn wake(&self, cgroup: Option<CgroupId>) {
+        let table = self.table();
+        match cgroup {
+            Some(cgroup) => {
+                table.by_cgroup.get(&cgroup).into_iter().for_each(|wake| wake.notify_one())
+            }
+            None => table.by_cgroup.values().for_each(|wake| wake.notify_one()),
+        }
+    }
+
+    pub fn holds(&self, application: ApplicationId) -> bool {
+        self.table().holders.contains_key(&application)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.table().entries.is_empty()
+    }
+}

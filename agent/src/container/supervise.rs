@@ -1,0 +1,333 @@
+//! Watches over a live container: it hears the probes, the keeper and the scheduler, and decides.
+
+use std::{
+    fs::{self, File},
+    future, io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use heddle_proto::{
+    Cause, Timestamp,
+    audit::{Decider, Spared},
+    v1,
+};
+
+use super::{Node, registry::Inbox, verdict::Ending};
+use crate::{
+    cgroup::Cgroup,
+    dirs,
+    ipc::{
+        AsyncChannel, Channel,
+        executor::CgroupId,
+        journal::{Entry, Journal, Plan},
+        keeper::{Decision, Order, Outcome, Phase, Report, Status, VERSION},
+    },
+    monitor::{Finding, Thresholds, Watch},
+};
+
+pub type KeeperChannel = Channel<Order, Report>;
+
+pub struct Supervisor<'a> {
+    node: &'a Arc<Node>,
+    plan: &'a Plan,
+    cgroup: Option<CgroupId>,
+    first_connection: Option<KeeperChannel>,
+    watch: Watch,
+    timeout_at: Option<Instant>,
+    /// The first decision to end the container, and whether its grace is over.
+    kill: Option<(Decision, bool)>,
+    spared: Option<Spared>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        node: &'a Arc<Node>,
+        plan: &'a Plan,
+        cgroup: Option<CgroupId>,
+        keeper: Option<KeeperChannel>,
+        journal: Journal,
+    ) -> Self {
+        let thresholds = Thresholds {
+            warning: plan.settings.warning.map(|warning| warning.at_bytes),
+            limit: plan.limits.memory,
+            ceiling: plan.settings.ceiling_bytes,
+            virtual_limit: plan.settings.virtual_limit_bytes,
+            count_error: node.count_error,
+        };
+        if let Some(cgroup) = cgroup {
+            node.registry.route_wakes(plan.container, cgroup);
+        }
+        Self {
+            node,
+            plan,
+            cgroup,
+            first_connection: keeper,
+            watch: Watch::new(thresholds, Instant::now()),
+            timeout_at: None,
+            kill: journal.decision.map(|decision| (decision, false)),
+            spared: journal.spared,
+        }
+    }
+
+    /// Returns when the container is empty.
+    pub async fn run(mut self, mut inbox: Inbox) -> Ending {
+        let mut connection = self.first_connection.take();
+        let saw_keeper = connection.is_some();
+        while let Some(channel) = connection {
+            match self.converse(channel, &mut inbox).await {
+                Ok(outcome) => return Ending { spared: self.spared, ..Ending::reported(outcome) },
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    tracing::error!(container = %self.plan.container, "cannot understand its keeper: {error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                Err(_) => {}
+            }
+            connection = self.reconnect().await;
+        }
+        Box::pin(self.without_keeper(saw_keeper)).await
+    }
+
+    /// `None` only if the keeper is gone.
+    async fn reconnect(&self) -> Option<KeeperChannel> {
+        loop {
+            match Channel::connect(&self.node.state.at(dirs::keeper_socket(self.plan.container))) {
+                Ok(channel) => return Some(channel),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound
+                    ) =>
+                {
+                    return None;
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    async fn converse(&mut self, channel: KeeperChannel, inbox: &mut Inbox) -> io::Result<Outcome> {
+        let keeper = AsyncChannel::new(channel)?;
+        self.watch.forget_question();
+        // A kill that was begun is finished, and a wake that came before we listened is not missed.
+        let mut order = self.kill_order();
+        inbox.wake.notify_one();
+        loop {
+            // If the keeper has gone, its last words are still there to be read.
+            if let Some(order) = order {
+                let _ = keeper.send(&order, &[]).await;
+            }
+            order = tokio::select! {
+                biased;
+                report = keeper.receive() => match report? {
+                    Report::Ended(outcome) => return Ok(*outcome),
+                    Report::Status(status) => self.on_status(status)?,
+                    Report::Reading(reading) => self.watch.on_reading(reading, Instant::now()).and_then(|finding| self.on_finding(finding)),
+                    Report::Output(size) => {
+                        inbox.progress.send_modify(|progress| progress.output = size);
+                        None
+                    }
+                    Report::Input(input) => {
+                        inbox.progress.send_modify(|progress| progress.input = input);
+                        None
+                    }
+                },
+                () = inbox.wake.notified() => self.read_meter(),
+                Some(decision) = inbox.stop.recv() => self.decide(decision, false),
+                () = at(self.timeout_at.filter(|_| self.kill.is_none())) => {
+                    let rule = format!("it ran for its whole timeout of {}", self.plan.settings.timeout.unwrap_or_default());
+                    self.decide(decision(Cause::Timeout, Decider::Agent, rule), false)
+                }
+                () = at(self.watch.next_reading()) => self.read_meter().or_else(|| self.measure()),
+                Some(order) = inbox.orders.recv() => Some(order),
+            };
+        }
+    }
+
+    fn on_status(&mut self, status: Status) -> io::Result<Option<Order>> {
+        if status.version > VERSION {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                format!("it speaks version {}, which needs a newer agent", status.version),
+            ));
+        }
+        let ran = Timestamp::now().since(status.started);
+        self.timeout_at = self.timeout_at.or(self
+            .plan
+            .settings
+            .timeout
+            .map(|timeout| Instant::now() + timeout.0.saturating_sub(ran)));
+        let (state, stuck) = match status.phase {
+            Phase::Running => (v1::ContainerState::Running, Vec::new()),
+            Phase::Killing => (v1::ContainerState::Killing, Vec::new()),
+            Phase::Stuck(processes) => (v1::ContainerState::Stuck, processes),
+        };
+        self.node.registry.update(self.plan.container, |public| {
+            (public.state, public.started_micros, public.pid) =
+                (state.into(), status.started.0, status.pid);
+            let stuck = stuck.into_iter().map(|process| v1::StuckProcess {
+                pid: process.pid,
+                command: process.command.join(" "),
+                state: process.state.into(),
+            });
+            public.stuck = stuck.collect();
+        });
+        let rule = || {
+            format!(
+                "its output passed the node's log limit of {}",
+                self.plan.settings.log_limit_bytes
+            )
+        };
+        Ok(status
+            .log_full
+            .then(rule)
+            .and_then(|rule| self.decide(decision(Cause::LogLimit, Decider::Agent, rule), false)))
+    }
+
+    fn read_meter(&mut self) -> Option<Order> {
+        let meter = self.node.traces.as_ref()?.meter(self.cgroup?)?;
+        self.watch.on_meter(meter, Instant::now()).and_then(|finding| self.on_finding(finding))
+    }
+
+    /// The fresh counts may have made the reading needless.
+    fn measure(&mut self) -> Option<Order> {
+        let now = Instant::now();
+        self.watch
+            .next_reading()
+            .filter(|&due| due <= now)
+            .map(|_| Order::Measure(self.watch.ask(now)))
+    }
+
+    fn on_finding(&mut self, finding: Finding) -> Option<Order> {
+        let (limit, settings) = (self.plan.limits.memory, &self.plan.settings);
+        let over_limit = |usage| format!("it used {usage}, beyond its memory limit of {limit}");
+        let (cause, by, usage, rule) = match finding {
+            Finding::Nearing => return settings.warning.map(|warning| Order::Warn(warning.signal)),
+            Finding::OverLimit(usage) | Finding::OverCeiling(usage) => {
+                (Cause::MemoryLimit, Decider::Agent, usage, over_limit(usage))
+            }
+            Finding::Runaway(usage) => {
+                (Cause::MemoryLimit, Decider::Probe, usage, super::verdict::runaway_rule(self.plan))
+            }
+            Finding::OverVirtualLimit(size) => {
+                let limit = settings.virtual_limit_bytes.unwrap_or_default();
+                (
+                    Cause::VirtualMemoryLimit,
+                    Decider::Agent,
+                    size,
+                    format!(
+                        "it reserved {size} of address space, beyond its virtual limit of {limit}"
+                    ),
+                )
+            }
+        };
+        if !settings.observe_only {
+            return self.decide(
+                decision(cause, by, rule),
+                matches!(finding, Finding::OverCeiling(_) | Finding::Runaway(_)),
+            );
+        }
+        self.watch.settle();
+        let spared = Spared { cause, at: Timestamp::now(), usage_bytes: usage };
+        self.spared.is_none().then(|| {
+            self.spared = Some(spared);
+            self.note_later(Entry::Spared(spared));
+            Order::Spare
+        })
+    }
+
+    /// The keeper holds the decision before it signals, and so outlives us with it.
+    fn decide(&mut self, decision: Decision, hurry: bool) -> Option<Order> {
+        match &mut self.kill {
+            Some((_, hurried)) if *hurried || !hurry => return None,
+            Some((_, hurried)) => *hurried = true,
+            None => {
+                self.note_later(Entry::Decided(decision.clone()));
+                self.kill = Some((decision, hurry));
+            }
+        }
+        self.kill_order()
+    }
+
+    fn kill_order(&self) -> Option<Order> {
+        self.kill.clone().map(|(decision, hurry)| Order::Kill { decision, hurry })
+    }
+
+    /// Makes an entry durable once the order has gone out, so that no disk delays a signal.
+    fn note_later(&self, entry: Entry) {
+        let (node, container) = (Arc::clone(self.node), self.plan.container);
+        let note = move |state: &heddle_proto::daemon::Dir| {
+            let journal = File::options().append(true).open(state.at(dirs::journal(container)))?;
+            entry.append_to(&journal)?;
+            journal.sync_all()
+        };
+        tokio::spawn(async move {
+            match node.on_disk(note).await {
+                // The container has ended, and its record holds the entry.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    tracing::warn!(%container, "cannot write its journal: {error}")
+                }
+                _ => {}
+            }
+        });
+    }
+
+    /// The keeper left its outcome in the journal, or else it died and took the container with it.
+    async fn without_keeper(self, saw_keeper: bool) -> Ending {
+        let container = self.plan.container;
+        let cgroup =
+            self.node.containers_cgroup.as_ref().map(|parent| parent.join(container.to_string()));
+        let (outcome, output) = self
+            .node
+            .on_disk(move |state| {
+                let outcome = Journal::parse(
+                    &fs::read(state.at(dirs::journal(container))).unwrap_or_default(),
+                )
+                .outcome;
+                if let Some(Ok(cgroup)) =
+                    cgroup.filter(|_| outcome.is_none()).as_deref().map(Cgroup::open)
+                {
+                    cgroup.await_empty(Duration::from_secs(2));
+                }
+                (outcome, super::finish::output_size(state, container))
+            })
+            .await;
+        if let Some(outcome) = outcome {
+            return Ending { spared: self.spared, ..Ending::reported(outcome) };
+        }
+        let observed = self
+            .node
+            .traces
+            .as_ref()
+            .zip(self.cgroup)
+            .and_then(|(traces, cgroup)| traces.observed(cgroup));
+        let outcome = Outcome {
+            decision: self.kill.map(|(decision, _)| decision),
+            observed,
+            output,
+            ..Outcome::default()
+        };
+        Ending {
+            outcome,
+            spared: self.spared,
+            keeper: if saw_keeper {
+                super::verdict::KeeperFate::Died
+            } else {
+                super::verdict::KeeperFate::Missing
+            },
+        }
+    }
+}
+
+fn decision(cause: Cause, by: Decider, rule: String) -> Decision {
+    Decision { cause, by, rule, at: Timestamp::now() }
+}
+
+/// A time that has come is not left to the timer, which would round it up to a millisecond.
+async fn at(time: Option<Instant>) {
+    match time {
+        Some(time) if time <= Instant::now() => {}
+        Some(time) => tokio::time::sleep_until(time.into()).await,
+        None => future::pending().await,
+    }
+}

@@ -1,0 +1,182 @@
+//! What the agent and a keeper say to each other.
+//!
+//! A keeper outlives upgrades, so an agent meets older ones: add fields with defaults, and raise
+//! [`VERSION`] for any other change.
+
+use std::time::Duration;
+
+use heddle_proto::{
+    Bytes, Cause, Signal, Timestamp,
+    audit::{
+        Decider, Evidence, ExitedProcess, LaunchFailure, OutputSize, Process, ProcessEnd, Sample,
+        Sender, Timeline,
+    },
+};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+pub const VERSION: u32 = 1;
+
+/// The most input in one order.
+pub const MAX_INPUT: usize = 64 << 10;
+
+/// What a keeper is born to run. It is never stored, since the environment may hold secrets.
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub command: Vec<ByteBuf>,
+    /// Each is `NAME=value`.
+    pub environment: Vec<ByteBuf>,
+    pub stdin: bool,
+    pub grace: Duration,
+    pub term_first: bool,
+    pub log_limit: Bytes,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Answered with a reading.
+    Measure(Question),
+    /// Sends a signal to each process that handles it.
+    Warn(Signal),
+    /// Begins the kill sequence. With `hurry`, whatever is left of the grace is skipped.
+    Kill { decision: Decision, hurry: bool },
+    /// Keeps the evidence for a kill that is only observed.
+    Spare,
+    /// Answered with the output's size, once that differs from the last answer.
+    AwaitOutput,
+    /// Answered once the bytes have been written.
+    Input { offset: u64, data: ByteBuf, end: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// Sent first on each connection, and at every change.
+    Status(Status),
+    Reading(Reading),
+    Output(OutputSize),
+    Input(InputProgress),
+    Ended(Box<Outcome>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    /// Usage above this must be confirmed. Below it, an upper bound will do.
+    pub threshold: Bytes,
+    /// Also add up address space; processes younger than this have not settled yet.
+    pub virtual_poll: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub usage: Bytes,
+    pub virtual_total: Bytes,
+    pub virtual_settled: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub cause: Cause,
+    pub by: Decider,
+    pub rule: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: u32,
+    pub started: Timestamp,
+    /// The first process's pid on the node.
+    pub pid: u32,
+    pub phase: Phase,
+    /// Output beyond the log limit is being dropped.
+    pub log_full: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    Running,
+    Killing,
+    /// These processes have outlasted SIGKILL.
+    Stuck(Vec<Process>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputProgress {
+    pub written: u64,
+    pub closed: bool,
+}
+
+/// Why a command never started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub kind: LaunchFailure,
+    pub reason: String,
+}
+
+impl Refusal {
+    pub fn setup(reason: impl ToString) -> Self {
+        Self { kind: LaunchFailure::Setup, reason: reason.to_string() }
+    }
+}
+
+impl From<crate::error::OsError> for Refusal {
+    fn from(error: crate::error::OsError) -> Self {
+        Self::setup(error)
+    }
+}
+
+/// The facts of a container's end. The agent draws the verdict from them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub refusal: Option<Refusal>,
+    pub process: Option<ProcessEnd>,
+    /// The decision that began the kill sequence, if one came before the first process ended.
+    pub decision: Option<Decision>,
+    pub timeline: Timeline,
+    pub evidence: Evidence,
+    pub output: OutputSize,
+    pub highest_reading: Bytes,
+    /// When a reading last found it within its limit.
+    pub last_within_limit: Option<Timestamp>,
+    pub oom: OomEvents,
+    pub observed: Option<Observed>,
+}
+
+/// From the cgroup's `memory.events`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct OomEvents {
+    /// How often its own ceiling left the kernel with nothing to reclaim.
+    pub at_ceiling: u64,
+    /// How many of its processes any OOM killer took.
+    pub kills: u64,
+}
+
+/// What the probes saw of a container.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Observed {
+    pub peak_sum: Bytes,
+    pub peak_single: Bytes,
+    pub shared: bool,
+    pub partial: bool,
+    pub crossed: Option<Timestamp>,
+    pub halted: Option<Timestamp>,
+    pub oom_victims: u64,
+    pub started: u64,
+    pub history: Vec<Sample>,
+    pub exited: Vec<ExitedProcess>,
+    pub first: Option<Death>,
+    /// The latest other process that a signal from outside ended.
+    pub struck: Option<Death>,
+    /// The latest other process that any other signal ended.
+    pub signalled: Option<Death>,
+    pub keeper: Option<Death>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Death {
+    pub process: ExitedProcess,
+    /// Who, outside the container, sent the signal.
+    pub sender: Option<Sender>,
+}

@@ -1,0 +1,8 @@
+//! What the executor, the agent and the keepers say to each other.
+
+mod channel;
+pub mod executor;
+pub mod journal;
+pub mod keeper;
+
+pub use channel::{AsyncChannel, Channel, Listener};

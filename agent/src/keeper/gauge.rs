@@ -1,0 +1,209 @@
+//! Measures a container's memory, as exactly as the question needs and no more.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use heddle_agent_ebpf::{HISTORY, is_step};
+use heddle_proto::{Bytes, Timestamp, audit::Sample};
+use nix::time::ClockId;
+
+use super::census::{self, Identity, Member};
+use crate::{
+    cgroup::Cgroup,
+    ipc::keeper::{Question, Reading},
+};
+
+/// How long to wait for every member to stop. The reading is sound without that, but lower.
+const FREEZE_PATIENCE: Duration = Duration::from_millis(3);
+/// An exact reading is taken at least this often, for whatever the bound overlooks.
+const BASELINE_LIFE: Duration = Duration::from_secs(5);
+
+pub struct Gauge<'a> {
+    limit: Bytes,
+    cgroup: Option<&'a Cgroup>,
+    baseline: Option<Baseline>,
+    /// The members as the latest reading found them, if it was over its threshold.
+    pub confirmed: Option<Vec<Member>>,
+    pub highest: Bytes,
+    pub history: Vec<Sample>,
+    pub last_within_limit: Option<Timestamp>,
+    pub first_over_limit: Option<Timestamp>,
+}
+
+/// An exact reading, and what later ones can cheaply be compared with.
+struct Baseline {
+    at: Instant,
+    usage: Bytes,
+    /// Each member's fault count and resident size.
+    marks: HashMap<Identity, (u64, Bytes)>,
+}
+
+impl Baseline {
+    fn new(resident: &[Member], usage: Bytes) -> Self {
+        let marks =
+            resident.iter().map(|member| (member.identity, (member.faults, member.memory.usage())));
+        Self { at: Instant::now(), usage, marks: marks.collect() }
+    }
+
+    /// Usage grows only by pages that become resident, or by faults that copy a shared page.
+    fn upper_bound(&self, resident: &[Member], page: u64) -> Bytes {
+        let growth = |member: &Member| {
+            let (faults, size) = self.marks.get(&member.identity).copied().unwrap_or_default();
+            member.memory.usage().saturating_sub(size)
+                + Bytes(member.faults.saturating_sub(faults).saturating_mul(page))
+        };
+        (self.usage + resident.iter().map(growth).sum()).min(usage(resident))
+    }
+}
+
+pub fn usage(members: &[Member]) -> Bytes {
+    members.iter().map(|member| member.memory.usage()).sum()
+}
+
+pub fn apportioned(mut members: Vec<Member>) -> Vec<Member> {
+    members.iter_mut().for_each(Member::apportion);
+    members
+}
+
+/// Shares shift while sharers come and go, so one pass can count a page twice. The lesser of each
+/// member's two readings cannot exceed its share at the moment between them.
+fn settle(earlier: &[Member], mut later: Vec<Member>) -> Vec<Member> {
+    let earlier: HashMap<_, _> =
+        earlier.iter().map(|member| (member.identity, member.memory)).collect();
+    for member in &mut later {
+        let before = earlier.get(&member.identity).copied().unwrap_or_default();
+        member.memory = std::cmp::min_by_key(before, member.memory, |memory| memory.usage());
+    }
+    later
+}
+
+impl<'a> Gauge<'a> {
+    pub fn new(limit: Bytes, cgroup: Option<&'a Cgroup>) -> Self {
+        Self {
+            limit,
+            cgroup,
+            baseline: None,
+            confirmed: None,
+            highest: Bytes(0),
+            history: Vec::new(),
+            last_within_limit: None,
+            first_over_limit: None,
+        }
+    }
+
+    pub fn measure(&mut self, question: Question) -> Reading {
+        let began = Timestamp::now();
+        self.confirmed = None;
+        let usage = match self.cgroup.and_then(Cgroup::memory) {
+            Some(charged) => self.note(charged.usage_bytes),
+            None => self.estimate(question.threshold),
+        };
+        if usage <= self.limit {
+            self.last_within_limit = Some(began);
+        } else {
+            self.first_over_limit.get_or_insert(began);
+        }
+        let (virtual_total, virtual_settled) =
+            question.virtual_poll.map(address_space).unwrap_or_default();
+        Reading { usage, virtual_total, virtual_settled }
+    }
+
+    /// An upper bound if that is within `threshold`, and otherwise a confirmed reading.
+    fn estimate(&mut self, threshold: Bytes) -> Bytes {
+        let resident = census::take();
+        if let Some(baseline) =
+            self.baseline.as_ref().filter(|baseline| baseline.at.elapsed() < BASELINE_LIFE)
+        {
+            let bound = baseline.upper_bound(&resident, procfs::page_size());
+            let new_peak = self.highest + Bytes(self.highest.0 / 32).max(Bytes::mib(1));
+            let has_fallen =
+                bound < baseline.usage && is_step(baseline.usage.0, bound.0, self.highest.0);
+            if bound <= threshold.min(new_peak) && !has_fallen {
+                return bound;
+            }
+        }
+        let mut members = apportioned(resident.clone());
+        if usage(&members) > threshold {
+            members = self.confirm(&members);
+        }
+        let usage = self.note(usage(&members));
+        self.confirmed = (usage > threshold).then_some(members);
+        self.baseline = Some(Baseline::new(&resident, usage));
+        usage
+    }
+
+    /// Reads again with the cgroup frozen, which holds the shares still and also halts the growth.
+    fn confirm(&self, first: &[Member]) -> Vec<Member> {
+        let read_again = |frozen: bool| {
+            let second = apportioned(census::take());
+            if frozen { second } else { settle(first, second) }
+        };
+        self.cgroup.map_or_else(
+            || read_again(false),
+            |cgroup| cgroup.while_frozen(FREEZE_PATIENCE, read_again),
+        )
+    }
+
+    /// Keeps an exact reading for the record.
+    pub fn note(&mut self, usage: Bytes) -> Bytes {
+        self.highest = self.highest.max(usage);
+        if self.history.last().is_none_or(|last| is_step(last.bytes.0, usage.0, self.highest.0)) {
+            if self.history.len() == HISTORY {
+                self.history.remove(0);
+            }
+            self.history.push(Sample { at: Timestamp::now(), bytes: usage });
+        }
+        usage
+    }
+}
+
+/// The address space of all members, and of those that are older than `poll`.
+fn address_space(poll: Duration) -> (Bytes, Bytes) {
+    let members = census::take();
+    let uptime = ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default();
+    let settled = members.iter().filter(|member| member.started() + poll <= uptime);
+    (
+        members.iter().map(|member| member.virtual_size).sum(),
+        settled.map(|member| member.virtual_size).sum(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn member(pid: i32, anonymous_mib: u64, faults: u64) -> Member {
+        let mut member = Member::default();
+        (member.identity, member.faults, member.memory.anonymous) =
+            ((pid, 0), faults, Bytes::mib(anonymous_mib));
+        member
+    }
+
+    #[test]
+    fn the_bound_allows_for_every_way_of_growing() {
+        let baseline = Baseline::new(&[member(2, 100, 0), member(3, 100, 0)], Bytes::mib(100));
+        let bound = |members: &[Member]| baseline.upper_bound(members, 4096);
+        assert_eq!(bound(&[member(2, 100, 0), member(3, 100, 0)]), Bytes::mib(100), "idle sharers");
+        assert_eq!(
+            bound(&[member(2, 100, 0), member(3, 100, 2560)]),
+            Bytes::mib(110),
+            "copy on write"
+        );
+        assert_eq!(bound(&[member(2, 130, 0), member(3, 100, 0)]), Bytes::mib(130), "huge pages");
+        assert_eq!(
+            bound(&[member(2, 100, 0), member(3, 100, 0), member(4, 7, 0)]),
+            Bytes::mib(107),
+            "a newcomer"
+        );
+        assert_eq!(bound(&[member(2, 20, 9999)]), Bytes::mib(20), "never above what is resident");
+    }
+
+    #[test]
+    fn a_sharer_that_leaves_in_mid_reading_is_not_counted_twice() {
+        // Two share 100 MiB. The first is read at half, exits, and the second is then read at all.
+        let skewed = [member(2, 50, 0), member(3, 100, 0)];
+        assert_eq!(usage(&settle(&skewed, vec![member(3, 100, 0)])), Bytes::mib(100));
+    }
+}

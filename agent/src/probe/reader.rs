@@ -1,0 +1,169 @@
+//! Reading what the probes know, which needs no privilege.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
+use heddle_agent_ebpf::{Exit, HISTORY, Trace};
+use heddle_proto::{
+    Bytes, Timestamp,
+    audit::{ExitedProcess, ProcessEnd, Sample, Sender},
+};
+use nix::time::ClockId;
+
+use crate::{
+    ipc::{
+        executor::CgroupId,
+        keeper::{Death, Observed},
+    },
+    monitor::Meter,
+    sys::{self, bpf::Plain},
+};
+
+fn open<M: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> io::Result<M> {
+    MapData::from_fd(map.try_clone_to_owned()?)
+        .and_then(Map::from_map_data)
+        .and_then(M::try_from)
+        .map_err(io::Error::other)
+}
+
+/// Every container's trace, read-only.
+pub struct Traces(OwnedFd);
+
+impl Traces {
+    pub(super) fn new(map: OwnedFd) -> Self {
+        Self(map)
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    fn read(&self, cgroup: CgroupId) -> Option<Trace> {
+        let map: HashMap<MapData, u64, Plain<Trace>> = open(self.0.as_fd()).ok()?;
+        map.get(&cgroup.0, 0).ok().map(|trace| trace.0)
+    }
+
+    pub fn meter(&self, cgroup: CgroupId) -> Option<Meter> {
+        let trace = self.read(cgroup)?;
+        Some(Meter {
+            sum: Bytes(trace.sum.max(0) as u64),
+            peak_single: Bytes(trace.peak_single),
+            dips: trace.dips,
+            shared: trace.shared != 0,
+            partial: trace.partial != 0,
+        })
+    }
+
+    pub fn observed(&self, cgroup: CgroupId) -> Option<Observed> {
+        let trace = self.read(cgroup)?;
+        let boot = Timestamp::now() - ClockId::CLOCK_MONOTONIC.now().ok()?.into();
+        let time = |nanos| boot + Duration::from_nanos(nanos);
+        let death = |exit: &Exit| (exit.pid != 0).then(|| death(exit, time));
+
+        let mut history = trace.history[..HISTORY.min(trace.samples as usize)].to_vec();
+        history.sort_by_key(|sample| sample.at);
+        let mut exited: Vec<_> = trace
+            .recent
+            .iter()
+            .chain([&trace.largest])
+            .filter_map(death)
+            .map(|death| death.process)
+            .collect();
+        exited.sort_by_key(|process| (process.end.pid, process.started));
+        exited.dedup_by_key(|process| (process.end.pid, process.started));
+        exited.sort_by_key(|process| process.ended);
+
+        Some(Observed {
+            peak_sum: Bytes(trace.peak_sum),
+            peak_single: Bytes(trace.peak_single),
+            shared: trace.shared != 0,
+            partial: trace.partial != 0,
+            crossed: (trace.crossed_at != 0).then(|| time(trace.crossed_at)),
+            halted: (trace.halted_at != 0).then(|| time(trace.halted_at)),
+            oom_victims: trace.oom_victims,
+            started: trace.started,
+            history: history
+                .iter()
+                .map(|sample| Sample { at: time(sample.at), bytes: Bytes(sample.sum) })
+                .collect(),
+            exited,
+            first: death(&trace.first),
+            struck: death(&trace.struck),
+            signalled: death(&trace.signalled),
+            keeper: death(&trace.keeper),
+        })
+    }
+}
+
+impl AsFd for Traces {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn death(exit: &Exit, time: impl Fn(u64) -> Timestamp) -> Death {
+    let name = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into_owned()
+    };
+    let sender = &exit.sender;
+    Death {
+        process: ExitedProcess {
+            end: ProcessEnd::new(exit.pid, exit.wait_status),
+            command: name(&exit.command),
+            started: time(exit.started_at),
+            ended: time(exit.ended_at),
+            max_resident_bytes: Bytes(exit.max_resident),
+        },
+        sender: (sender.sent_at != 0).then(|| Sender {
+            pid: sender.pid,
+            uid: sender.uid,
+            login_uid: (sender.login_uid != u32::MAX).then_some(sender.login_uid),
+            command: name(&sender.command),
+        }),
+    }
+}
+
+/// The ring buffer on which the probes name containers that need a look.
+pub struct Wakes {
+    ring: MapData,
+    drops: OwnedFd,
+}
+
+impl Wakes {
+    pub(super) fn new(ring: MapData, drops: OwnedFd) -> Self {
+        Self { ring, drops }
+    }
+
+    pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.ring.fd().as_fd(), self.drops.as_fd()]
+    }
+
+    /// Calls `wake` for each container that is named, and with `None` when the ring has overflowed
+    /// and any container may have been. It ends only if the ring cannot be read.
+    pub async fn deliver(
+        &self,
+        wake: impl Fn(Option<CgroupId>),
+    ) -> io::Result<std::convert::Infallible> {
+        let mut ring: RingBuf<MapData> = open(self.ring.fd().as_fd())?;
+        let bell = sys::register(self.ring.fd().as_fd().try_clone_to_owned()?)?;
+        let drops: Array<MapData, u64> = open(self.drops.as_fd())?;
+        let mut known_drops = 0;
+        loop {
+            let mut ready = bell.readable().await?;
+            while let Some(item) = ring.next() {
+                wake(item.first_chunk().map(|id| CgroupId(u64::from_ne_bytes(*id))));
+            }
+            ready.clear_ready();
+            let dropped = drops.get(&0, 0).map_err(io::Error::other)?;
+            if dropped != known_drops {
+                tracing::warn!(dropped, "the probes' ring overflowed; looking at every container");
+                known_drops = dropped;
+                wake(None);
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The agent: the unprivileged process that talks to the scheduler and makes every decision.
+
+mod calls;
+mod link;
+mod log_retention;
+
+use std::{future, path::PathBuf, sync::Arc};
+
+use heddle_proto::{Mode, NodeName, Resources, daemon::Dir, v1};
+use tokio::sync::Mutex;
+
+use crate::{
+    Config,
+    audit::Recorder,
+    container::{self, Node, Registry},
+    dirs,
+    error::{Context, OsResult},
+    ipc::{
+        AsyncChannel, Channel,
+        executor::{Reply, Request},
+    },
+    probe::Probes,
+};
+
+/// What the executor has found out for its agents.
+pub struct Setup {
+    pub name: NodeName,
+    pub config: Config,
+    pub capacity: Resources,
+    pub mode: Mode,
+    pub host: v1::Host,
+    pub containers_cgroup: Option<PathBuf>,
+    /// Held open, so that `scheduler` leads to the socket.
+    pub scheduler_dir: Dir,
+    pub scheduler: PathBuf,
+}
+
+/// Returns only when the node has been alone for too long, or cannot go on. Of `probes` it may
+/// use only what [`Probes::agent_descriptors`] names.
+pub fn run(
+    setup: &Setup,
+    state: Dir,
+    executor: Channel<Request, Reply>,
+    probes: Option<&Probes>,
+) -> OsResult<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(16)
+        .build()
+        .doing("start the agent's runtime")?;
+    let result = runtime.block_on(async {
+        let registry = Arc::<Registry>::default();
+        let retiring = Arc::clone(&registry);
+        let recorder = Recorder::start(&state.at("."), &setup.config.audit, move |sealed| {
+            retiring.retire(sealed)
+        });
+        let node = Arc::new(Node {
+            name: setup.name.clone(),
+            config: setup.config.clone(),
+            mode: setup.mode,
+            recorder: recorder
+                .doing(format_args!("open {}", state.path().join(dirs::AUDIT).display()))?,
+            state,
+            containers_cgroup: setup.containers_cgroup.clone(),
+            traces: probes
+                .map(|probes| probes.traces.try_clone())
+                .transpose()
+                .doing("open the probes' map")?,
+            count_error: probes.map(|probes| probes.count_error).unwrap_or_default(),
+            executor: Mutex::new(
+                AsyncChannel::new(executor).doing("watch the channel to the executor")?,
+            ),
+            registry,
+        });
+        container::adopt_all(&node).await?;
+        tracing::info!("node {} is up in {} mode, with {}", setup.name, setup.mode, setup.capacity);
+        tokio::spawn(log_retention::run(Arc::clone(&node)));
+
+        let hear_probes = async {
+            let Some(probes) = probes else { return future::pending().await };
+            let Err(error) = probes.wakes.deliver(|cgroup| node.registry.wake(cgroup)).await;
+            Err(error).doing("read the probes' ring buffer")
+        };
+        tokio::select! {
+            biased;
+            result = hear_probes => result,
+            () = link::stay_connected(&node, setup) => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    result
+}
