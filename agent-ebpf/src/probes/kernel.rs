@@ -1,6 +1,6 @@
 //! Safe views of the kernel's structures, and its helper functions.
 
-use core::intrinsics::{AtomicOrdering::Relaxed, atomic_xadd, atomic_xchg};
+use core::intrinsics::{AtomicOrdering::SeqCst, atomic_xadd, atomic_xchg};
 
 use aya_ebpf::helpers::{self, generated};
 use bytemuck::Pod;
@@ -170,13 +170,14 @@ pub fn signal_current_process(signal: u32) {
     unsafe { generated::bpf_send_signal(signal) };
 }
 
-/// Adds atomically, and returns the value before. The BPF target has no `AtomicU64::fetch_add`.
+/// Adds atomically, and returns the value before. The BPF target has no `AtomicU64::fetch_add`,
+/// and for a relaxed add LLVM picks an instruction that silently fetches nothing.
 pub fn fetch_add<T: Copy>(counter: &mut T, amount: T) -> T {
     // SAFETY: a reference is valid and aligned, and the compiler accepts only integers here.
-    unsafe { atomic_xadd::<T, T, { Relaxed }>(counter, amount) }
+    unsafe { atomic_xadd::<T, T, { SeqCst }>(counter, amount) }
 }
 
 pub fn swap(place: &mut u64, value: u64) -> u64 {
     // SAFETY: a reference is valid and aligned.
-    unsafe { atomic_xchg::<u64, { Relaxed }>(place, value) }
+    unsafe { atomic_xchg::<u64, { SeqCst }>(place, value) }
 }

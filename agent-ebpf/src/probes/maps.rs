@@ -24,7 +24,8 @@ pub static SPACES: HashMap<u64, Share> = HashMap::with_max_entries(1 << 17, BPF_
 
 /// The cgroup id of each keeper's container, by the keeper's pid.
 #[map]
-pub static KEEPERS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_CONTAINERS, BPF_F_NO_PREALLOC);
+pub static KEEPERS: HashMap<u32, u64> =
+    HashMap::with_max_entries(MAX_CONTAINERS, BPF_F_NO_PREALLOC);
 
 /// Signals from outside, until their victim's exit shows whether they were fatal.
 #[map]

@@ -23,7 +23,8 @@ const SIGSTOP: u32 = 19;
 #[inline(always)]
 pub fn is_unchanged(space: AddressSpace) -> bool {
     let Some(pages) = space.pages_cheaply() else { return false };
-    maps::last_seen().is_some_and(|last| core::mem::replace(last, (space.0, pages)) == (space.0, pages))
+    maps::last_seen()
+        .is_some_and(|last| core::mem::replace(last, (space.0, pages)) == (space.0, pages))
 }
 
 /// Brings the sum of `space`'s container up to date with it.
@@ -42,7 +43,8 @@ pub fn account(space: AddressSpace) -> Option<()> {
         return None;
     };
     let (anonymous, shared) = (space.anonymous(), space.shared());
-    let change = (anonymous + shared).wrapping_sub(swap(&mut share.bytes, anonymous + shared)) as i64;
+    let change =
+        (anonymous + shared).wrapping_sub(swap(&mut share.bytes, anonymous + shared)) as i64;
 
     let proven = change > 0 && judge_single(trace, cgroup, space, anonymous);
     if move_sum(trace, change) | proven {

@@ -99,7 +99,9 @@ fn blow(task: Task, pid: u32, signal: u32) -> Option<&'static mut Sender> {
 pub fn signalled(signal: u32, info: u64, victim: Task, result: i32) -> Option<()> {
     const DELIVERED: i32 = 0;
     const DELIVERED_WITHOUT_INFO: i32 = 4;
-    if !matches!(result, DELIVERED | DELIVERED_WITHOUT_INFO) || !kernel::is_sent_by_current_task(info) {
+    if !matches!(result, DELIVERED | DELIVERED_WITHOUT_INFO)
+        || !kernel::is_sent_by_current_task(info)
+    {
         return None;
     }
     let container = |task: Task| maps::kept_by(task.pid()).unwrap_or_else(|| task.cgroup());

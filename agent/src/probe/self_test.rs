@@ -56,12 +56,12 @@ impl Probes {
         let plausible =
             touched.saturating_sub(self.count_error + Bytes::mib(1))..touched + Bytes::mib(256);
         if exit_code == Some(EXIT_CODE)
-            && plausible.contains(&seen.peak_single)
+            && [seen.peak_single, seen.peak_sum].iter().all(|peak| plausible.contains(peak))
             && left == Some(Bytes(0))
         {
             return Ok(());
         }
-        let peak = seen.peak_single;
+        let peak = seen.peak_sum;
         let saw = format!(
             "of a child that used {touched} and exited with {EXIT_CODE}, they saw {peak}, {exit_code:?} and {left:?} left"
         );
