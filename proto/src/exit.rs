@@ -40,8 +40,14 @@ pub enum Cause {
     ApplicationFinished,
     /// The node fell silent, rebooted, or lost track of it.
     NodeLost,
-    /// It wrote more output than the node allows.
+    /// Its node had too few good disks to start it.
+    DisksFailed,
+    /// It wrote more logs than the node allows.
     LogLimit,
+    /// Its work directory grew larger than the node allows.
+    DiskLimit,
+    /// One of its resources could not be had, so the command never started.
+    LocalizationFailed,
     /// The command never started.
     LaunchFailed,
 }
@@ -57,8 +63,9 @@ impl Cause {
             Self::Timeout => -105,
             Self::UserRequest => -106,
             Self::ApplicationFinished => -107,
-            Self::LogLimit => -109,
-            Self::LaunchFailed => -1000,
+            Self::DisksFailed => -101,
+            Self::LogLimit | Self::DiskLimit => -109,
+            Self::LocalizationFailed | Self::LaunchFailed => -1000,
         };
         Some(ExitStatus(status))
     }

@@ -8,6 +8,6 @@ mod record;
 pub use chain::{Chain, Flaw, Head, Link, Sealed, Verifier};
 pub use evidence::{CpuUse, Evidence, ExitedProcess, MemoryUse, Pressure, Process, Sample, Sender};
 pub use record::{
-    Decider, Gap, Job, LaunchFailure, Memory, OutputSize, PeakSource, ProcessEnd, Record, Settings,
-    Spared, Timeline, Warning,
+    Decider, Gap, Job, LaunchFailure, Memory, OutputSize, PeakSource, ProcessEnd, Record, Results,
+    Settings, Spared, Timeline, Warning,
 };

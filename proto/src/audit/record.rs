@@ -37,6 +37,8 @@ pub struct Record {
     pub timeline: Timeline,
     pub evidence: Evidence,
     pub output: OutputSize,
+    #[serde(default)]
+    pub results: Results,
     /// The kill that observe-only mode left undone.
     pub would_have_killed: Option<Spared>,
     /// What could not be known.
@@ -73,6 +75,7 @@ impl Record {
             timeline: Timeline::default(),
             evidence: Evidence::default(),
             output: OutputSize::default(),
+            results: Results::default(),
             would_have_killed: None,
             gaps: Vec::new(),
         }
@@ -233,6 +236,21 @@ pub struct OutputSize {
     pub stderr_bytes: Bytes,
     /// Output that could not be stored, as on a full disk.
     pub lost_bytes: Bytes,
+}
+
+/// What became of the files that it wrote.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Results {
+    /// It asked for none, and left none in its work directory; or it never ran.
+    #[default]
+    None,
+    /// It asked for none, so these were deleted with its work directory. The first few are named.
+    Discarded { files: Vec<String> },
+    /// The scheduler holds those that its globs matched.
+    Stored { files: u64, bytes: Bytes, unmatched_globs: Vec<String> },
+    /// It asked for some, and none is kept.
+    Failed { reason: String },
 }
 
 /// A kill that was only observed.
