@@ -1,48 +1,47 @@
-//! Where things lie in a node's state directory. The names are YARN's.
+//! Where things lie in a node's state, local and log directories. The names are YARN's.
+//!
+//! The agent owns the local and log directories. Only a work directory and a container's own log
+//! directory are the tenant's.
 
 use std::{
     ffi::OsStr,
-    fs::{self, Permissions},
+    fs::{self, DirBuilder, Permissions},
+    io,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::{PermissionsExt, chown},
+        unix::fs::{DirBuilderExt, PermissionsExt},
     },
     path::{Path, PathBuf},
 };
 
-use heddle_proto::{ApplicationId, ContainerId, UserName, v1::OutputStream};
+use heddle_proto::{ApplicationId, ContainerId, UserName, daemon::Dir, v1::OutputStream};
 use rustix::{
     fs::{Mode, OFlags, ResolveFlags, openat2},
     io::Errno,
 };
+use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, OsResult};
-
+/// In the state directory.
 pub const AUDIT: &str = "audit";
-pub const LOGS: &str = "userlogs";
 pub const PRIVATE: &str = "nmPrivate";
-const LOCAL: &str = "local";
-const USERS: &str = "local/usercache";
+/// In a local directory.
+pub const USERS: &str = "usercache";
+/// In a local directory, a user's and an application's.
+pub const FILECACHE: &str = "filecache";
+/// In a work directory.
+pub const TMP: &str = "tmp";
+pub const SCRIPT: &str = "launch_container.sh";
 
-/// Makes the top directories. Those that the agent writes go to `agent_uid`, if there is one.
-pub fn prepare(state_dir: &Path, agent_uid: Option<u32>) -> OsResult<()> {
-    let layout = [
-        ("", 0o711, None),
-        (AUDIT, 0o700, agent_uid),
-        (PRIVATE, 0o700, agent_uid),
-        (LOGS, 0o711, agent_uid),
-        (LOCAL, 0o711, None),
-        (USERS, 0o711, None),
-    ];
-    for (name, mode, owner) in layout {
-        let path = state_dir.join(name);
-        fs::create_dir_all(&path)
-            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)))
-            .and_then(|()| chown(&path, owner, owner))
-            .doing(format_args!("prepare {}", path.display()))?;
-    }
-    Ok(())
+/// The node's local and log directories, in the order of its settings. Every use of one that
+/// could not be opened fails.
+pub struct Disks {
+    pub local: Vec<Dir>,
+    pub logs: Vec<Dir>,
 }
+
+/// An index into the local directories, or into the log directories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Disk(pub usize);
 
 /// Opens a directory below `root` without following any link on the way.
 pub fn open_beneath(root: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
@@ -53,8 +52,42 @@ pub fn open_beneath(root: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
 /// The directory that holds `path`, opened in the same way, and the name within it.
 pub fn open_parent(root: impl AsFd, path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    Ok((open_beneath(root, parent)?, name))
+    Ok((open_beneath(root, &Path::new(".").join(parent))?, name))
 }
+
+/// Whether `name` can only mean an entry of the directory that it is looked up in.
+pub fn is_plain_name(name: &OsStr) -> bool {
+    Path::new(name).file_name() == Some(name)
+}
+
+/// Makes a user's directory, which keeps every tenant out of all that is below it.
+pub fn make_user(local: &Dir, user: &UserName) -> io::Result<()> {
+    make(local, Path::new(USERS), 0o711)?;
+    make(local, &self::user(user), 0o700)?;
+    make(local, &applications(user), 0o711)
+}
+
+/// Makes an application's directory, and its user's. The tenant may write there, but cannot
+/// replace what the agent has put there.
+pub fn make_application(local: &Dir, user: &UserName, id: ApplicationId) -> io::Result<()> {
+    let path = application(user, id);
+    make(local, &path, 0o700)
+        .or_else(|_| make_user(local, user).and_then(|()| make(local, &path, 0o700)))?;
+    fs::set_permissions(local.at(path), Permissions::from_mode(0o1777))
+}
+
+pub fn make_application_logs(logs: &Dir, application: ApplicationId) -> io::Result<()> {
+    make(logs, &application_logs(application), 0o711)
+}
+
+fn make(root: &Dir, path: &Path, mode: u32) -> io::Result<()> {
+    match DirBuilder::new().mode(mode).create(root.at(path)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+// Relative to a local directory.
 
 pub fn user(user: &UserName) -> PathBuf {
     Path::new(USERS).join(user.as_str())
@@ -72,8 +105,10 @@ pub fn work(user: &UserName, container: ContainerId) -> PathBuf {
     application(user, container.application).join(container.to_string())
 }
 
+// Relative to a log directory.
+
 pub fn application_logs(application: ApplicationId) -> PathBuf {
-    Path::new(LOGS).join(application.to_string())
+    application.to_string().into()
 }
 
 /// The tenant's own log directory.
@@ -85,6 +120,8 @@ pub fn logs(container: ContainerId) -> PathBuf {
 pub fn output(container: ContainerId, stream: OutputStream) -> PathBuf {
     logs(container).with_extension(if stream == OutputStream::Stderr { "stderr" } else { "stdout" })
 }
+
+// Relative to the state directory.
 
 pub fn journal(container: ContainerId) -> PathBuf {
     Path::new(PRIVATE).join(container.to_string())

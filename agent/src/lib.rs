@@ -3,25 +3,32 @@
 //! | Process | Privilege | Modules |
 //! |---|---|---|
 //! | executor | root, one thread, no network | `executor`, `host` |
-//! | agent | none | `service`, `container`, `monitor`, `audit` |
+//! | agent | none | `service`, `container`, `monitor`, `audit`, `localize`, `results`, `logs`, `health` |
 //! | keeper | five capabilities | `keeper` |
 //!
-//! They share `ipc`, `cgroup`, `probe`, `dirs` and `sys`.
+//! They share `ipc`, `cgroup`, `probe`, `dirs` and `sys`. The agent reaches a tenant's own files
+//! only through `tenant_files`, and the scheduler's store of files only through `depot`.
 
 pub mod audit;
 mod cgroup;
 pub mod config;
 mod container;
+mod depot;
 mod dirs;
 mod error;
 mod executor;
+mod health;
 mod host;
 mod ipc;
 mod keeper;
+mod localize;
+mod logs;
 mod monitor;
 mod probe;
+mod results;
 mod service;
 mod sys;
+mod tenant_files;
 
 pub use config::Config;
 pub use error::OsError;

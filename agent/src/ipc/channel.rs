@@ -8,8 +8,10 @@ use std::{
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
+    time::Duration,
 };
 
+use nix::poll::{PollFd, PollFlags, ppoll};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -22,7 +24,7 @@ const MAX_MESSAGE: usize = 200 << 10;
 const MAX_DESCRIPTORS: usize = 8;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-/// One end of a connection that sends `Out` and receives `In`. No call on it blocks.
+/// One end of a connection that sends `Out` and receives `In`. Only `wait` blocks.
 pub struct Channel<Out, In, Socket = OwnedFd> {
     socket: Socket,
     messages: PhantomData<fn(Out) -> In>,
@@ -57,6 +59,12 @@ impl<Out: Serialize, In: DeserializeOwned, Socket: AsFd> Channel<Out, In, Socket
         }
         net::sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?;
         Ok(())
+    }
+
+    /// Waits for one of `events`, or for the peer to go. Returns false if the time ran out.
+    pub fn wait(&self, events: PollFlags, timeout: Option<Duration>) -> bool {
+        let watched = PollFd::new(self.socket.as_fd(), events);
+        ppoll(&mut [watched], timeout.map(Into::into), None) != Ok(0)
     }
 
     /// Fails with `UnexpectedEof` once the peer is gone and all that it sent has been read.

@@ -5,30 +5,38 @@
 use std::{
     ffi::OsString,
     fs::File,
+    io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use heddle_proto::{ApplicationId, Bytes, ContainerId, Cpus, UserName};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
-use super::Listener;
+use super::{AsyncChannel, Channel, Listener, walk::Walk};
+use crate::dirs::{self, Disk};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// Makes a cgroup and a keeper. It comes with [`KeeperFiles`].
     Launch(Launch),
     /// Has the probes follow a container that outlived a daemon.
-    Adopt {
-        container: ContainerId,
-        limits: Limits,
-    },
-    /// Removes all that a container had, but for its logs.
-    Release {
-        container: ContainerId,
-        user: UserName,
-        last_of_application: bool,
-    },
-    RemoveLogs(ApplicationId),
+    Adopt { container: ContainerId, limits: Limits },
+    /// Removes a container's cgroup, and then its files. It may come with a descriptor, which is
+    /// closed once they are gone.
+    Release { container: Option<ContainerId>, files: Option<(Disk, Files)> },
+    /// Lists a tenant's files, as the tenant. It comes with the socket to send them to.
+    Walk { user: UserName, walk: Walk },
+}
+
+/// Something to remove from a local or log directory.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Files {
+    Work(UserName, ContainerId),
+    Application(UserName, ApplicationId),
+    Logs(ContainerId),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -36,8 +44,40 @@ pub struct Launch {
     pub container: ContainerId,
     pub user: UserName,
     pub limits: Limits,
+    pub local: Disk,
+    pub logs: Disk,
     /// Opened with the tenant's rights alone.
     pub cwd: Option<OsString>,
+}
+
+/// Where a cache entry lies.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub disk: Disk,
+    pub scope: Scope,
+    pub number: u64,
+    /// The file or tree in the entry's directory that a container's link leads to.
+    pub name: OsString,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Scope {
+    Public,
+    Private,
+    Application,
+}
+
+impl Place {
+    /// The entry's directory, `.../filecache/<number>`, relative to its local directory. A
+    /// container sees all that is in it.
+    pub fn directory(&self, user: &UserName, application: ApplicationId) -> PathBuf {
+        let owner = match self.scope {
+            Scope::Public => Path::new("").to_owned(),
+            Scope::Private => dirs::user(user),
+            Scope::Application => dirs::application(user, application),
+        };
+        owner.join(dirs::FILECACHE).join(self.number.to_string())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +103,61 @@ pub struct CgroupId(pub u64);
 
 /// The container's cgroup if it has one, or what went wrong.
 pub type Reply = Result<Option<CgroupId>, String>;
+
+/// The agent's way to the executor.
+#[derive(Clone)]
+pub struct Executor(Arc<Mutex<Line>>);
+
+struct Line {
+    channel: AsyncChannel<Request, Reply>,
+    /// The last asker gave up before its reply came.
+    owes_reply: bool,
+}
+
+impl Executor {
+    pub fn new(channel: Channel<Request, Reply>) -> io::Result<Self> {
+        let line = Line { channel: AsyncChannel::new(channel)?, owes_reply: false };
+        Ok(Self(Arc::new(Mutex::new(line))))
+    }
+
+    pub async fn ask(&self, request: Request, descriptors: &[BorrowedFd<'_>]) -> Reply {
+        let mut line = self.0.lock().await;
+        let exchange = async {
+            if line.owes_reply {
+                let _unwanted = line.channel.receive().await?;
+                line.owes_reply = false;
+            }
+            line.channel.send(&request, descriptors).await?;
+            line.owes_reply = true;
+            let reply = line.channel.receive().await;
+            line.owes_reply = false;
+            reply
+        };
+        exchange.await.unwrap_or_else(|error| Err(format!("cannot reach the executor: {error}")))
+    }
+
+    /// Like a plain [`Request::Release`], but says when the files are gone.
+    pub async fn remove(
+        &self,
+        container: Option<ContainerId>,
+        files: (Disk, Files),
+    ) -> Result<Removal, String> {
+        let (ours, theirs) = Channel::pair()
+            .and_then(|(ours, theirs)| Ok((AsyncChannel::new(ours)?, theirs)))
+            .map_err(|error| format!("cannot make a channel to a helper: {error}"))?;
+        self.ask(Request::Release { container, files: Some(files) }, &[theirs.as_fd()]).await?;
+        Ok(Removal(ours))
+    }
+}
+
+/// A removal that is under way.
+pub struct Removal(AsyncChannel<(), ()>);
+
+impl Removal {
+    pub async fn end(self) {
+        let _closed = self.0.receive().await;
+    }
+}
 
 /// What the agent opens for a new keeper, so that root opens nothing in the agent's directories.
 pub struct KeeperFiles {

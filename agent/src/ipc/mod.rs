@@ -4,5 +4,6 @@ mod channel;
 pub mod executor;
 pub mod journal;
 pub mod keeper;
+pub mod walk;
 
 pub use channel::{AsyncChannel, Channel, Listener};

@@ -27,6 +27,11 @@ impl Dir {
         Ok(Self { handle, path: path.to_owned() })
     }
 
+    /// Stands in for a directory that could not be opened: nothing can be reached through it.
+    pub fn unusable(path: &Path) -> io::Result<Self> {
+        Ok(Self { handle: File::open("/dev/null")?, path: path.to_owned() })
+    }
+
     /// The directory that holds `file`, and the path that reaches `file` while it is held.
     pub fn around(file: &Path) -> io::Result<(Self, PathBuf)> {
         let parent = file.parent().filter(|parent| *parent != Path::new(""));
