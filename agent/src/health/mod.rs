@@ -1,0 +1,121 @@
+//! Whether the node should be given work, and which of its directories that work may use.
+
+mod config;
+mod disk;
+mod policy;
+mod script;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+pub use config::Settings;
+use disk::Inspector;
+use heddle_proto::{daemon::Dir, v1};
+use policy::{Condition, Pool, Reading};
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+use crate::dirs::{Disk, Disks};
+
+/// However many errors ask for a check, the next one waits this long.
+const REST: Duration = Duration::from_millis(100);
+
+pub struct Health {
+    settings: Settings,
+    condition: Mutex<Condition>,
+    report: watch::Sender<v1::Health>,
+    doubt: Notify,
+}
+
+impl Health {
+    /// Checks the directories once before it returns.
+    pub fn start(disks: Arc<Disks>, settings: &Settings) -> Arc<Self> {
+        let pool = |kind, dirs: &[Dir]| Pool::new(kind, dirs.iter().map(|dir| dir.path().into()));
+        let (local, logs) = (pool("local", &disks.local), pool("log", &disks.logs));
+        let health = Arc::new(Self {
+            settings: settings.clone(),
+            condition: Mutex::new(Condition { local, logs, script: None }),
+            report: watch::Sender::default(),
+            doubt: Notify::new(),
+        });
+        let mut inspector = Inspector::new(disks);
+        health.observe(inspector.read());
+        tokio::spawn(Arc::clone(&health).watch_disks(inspector));
+        if let Some(script) = settings.script.clone() {
+            tokio::spawn(Arc::clone(&health).watch_script(script));
+        }
+        health
+    }
+
+    /// The good local directory whose turn it is. `None` if too few are good.
+    pub fn next_local(&self) -> Option<Disk> {
+        self.condition().local.next(&self.settings)
+    }
+
+    /// The same for log directories.
+    pub fn next_log(&self) -> Option<Disk> {
+        self.condition().logs.next(&self.settings)
+    }
+
+    pub fn report(&self) -> watch::Receiver<v1::Health> {
+        self.report.subscribe()
+    }
+
+    /// For whoever meets an I/O error.
+    pub fn check_soon(&self) {
+        self.doubt.notify_one();
+    }
+
+    async fn watch_disks(self: Arc<Self>, mut inspector: Inspector) {
+        loop {
+            let _ = timeout(self.settings.disk_interval.0, self.doubt.notified()).await;
+            let check = spawn_blocking(move || (inspector.read(), inspector));
+            let Ok((readings, same)) = check.await else { return };
+            inspector = same;
+            self.observe(readings);
+            sleep(REST).await;
+        }
+    }
+
+    async fn watch_script(self: Arc<Self>, script: PathBuf) {
+        let Settings { script_args, script_interval, script_timeout, .. } = &self.settings;
+        loop {
+            let finding = script::run(&script, script_args, *script_timeout).await;
+            self.update(|condition| condition.script = finding);
+            sleep(script_interval.0).await;
+        }
+    }
+
+    fn observe(&self, readings: Vec<Reading>) {
+        let mut readings = readings.into_iter();
+        self.update(|condition| {
+            condition.local.observe(&self.settings, &mut readings);
+            condition.logs.observe(&self.settings, &mut readings);
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Condition)) {
+        let mut condition = self.condition();
+        change(&mut condition);
+        let report = condition.report(&self.settings);
+        if report == *self.report.borrow() {
+            return;
+        }
+        match (report.unhealthy, report.report.as_str()) {
+            (false, "") => tracing::info!("the node is healthy, with every directory in service"),
+            (false, why) => tracing::warn!("out of service: {why}"),
+            (true, why) => tracing::error!("the node is unhealthy, and takes no work: {why}"),
+        }
+        self.report.send_replace(report);
+    }
+
+    fn condition(&self) -> MutexGuard<'_, Condition> {
+        self.condition.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

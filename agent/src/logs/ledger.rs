@@ -1,0 +1,41 @@
+//! What a later agent needs to know to carry on with a container's logs.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use heddle_proto::{Timestamp, UserName};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::parts::Shipped;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    version: u32,
+    pub user: UserName,
+    pub ended: Option<Timestamp>,
+    /// Some of its logs can never be sent, so they stay here until they expire.
+    pub given_up: bool,
+    /// What the scheduler has confirmed, by the log's name.
+    pub shipped: BTreeMap<ByteBuf, Shipped>,
+}
+
+impl Ledger {
+    pub fn new(user: UserName) -> Self {
+        Self { version: VERSION, user, ended: None, given_up: false, shipped: BTreeMap::new() }
+    }
+
+    pub fn load(path: &Path) -> Option<Self> {
+        let ledger: Self = ciborium::from_reader(&fs::read(path).ok()?[..]).ok()?;
+        (ledger.version == VERSION).then_some(ledger)
+    }
+
+    /// It is not synced: after a power cut, the container's journal or expiry stands in for it.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let (mut bytes, draft) = (Vec::new(), path.with_extension("draft"));
+        ciborium::into_writer(self, &mut bytes).map_err(io::Error::other)?;
+        let saved = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
+        saved.inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+}
