@@ -1,6 +1,6 @@
 //! The scheduler's settings. `configs/scheduler.toml` describes each one.
 
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 use heddle_proto::{Bytes, Span};
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,7 @@ pub struct Config {
     pub node_timeout: Span,
     pub applications: Applications,
     pub audit: Audit,
+    pub depot: Depot,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +44,46 @@ pub struct Audit {
     pub max_successes_size: Bytes,
 }
 
+/// Uploads, results and aggregated logs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Depot {
+    /// Free disk that they never take.
+    pub reserve: Option<Bytes>,
+    pub log_dir: Option<PathBuf>,
+    pub log_s3: Option<S3>,
+    pub uploads: Allowance,
+    pub results: Allowance,
+    pub logs: Allowance,
+}
+
+/// How much of one kind each user may have, and for how long.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Allowance {
+    pub quota: Bytes,
+    pub keep: Span,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct S3 {
+    pub bucket: String,
+    #[serde(default)]
+    pub prefix: String,
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+    pub access_key_id: String,
+    pub secret_access_key: String,
+}
+
+/// Leaves out the keys.
+impl fmt::Debug for S3 {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "s3://{}/{}", self.bucket, self.prefix)
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -55,6 +96,7 @@ impl Default for Config {
             node_timeout: Span::secs(30),
             applications: Applications::default(),
             audit: Audit::default(),
+            depot: Depot::default(),
         }
     }
 }
@@ -73,6 +115,12 @@ impl Default for Audit {
             max_failures_size: Bytes::gib(4),
             max_successes_size: Bytes::gib(1),
         }
+    }
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self { quota: Bytes::gib(20), keep: Span::days(7) }
     }
 }
 

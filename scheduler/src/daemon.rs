@@ -23,6 +23,7 @@ use tokio::{
 
 use crate::{
     Config,
+    depot::DepotError,
     service::Service,
     store::{Store, StoreError, Writer},
 };
@@ -41,6 +42,8 @@ pub enum Error {
     Lock(#[from] LockError),
     #[error("cannot use the store {}: {error}", .path.display())]
     Store { path: PathBuf, error: StoreError },
+    #[error(transparent)]
+    Depot(#[from] DepotError),
     #[error("cannot start the scheduler: {0}")]
     Start(#[from] io::Error),
 }
@@ -80,18 +83,14 @@ async fn serve(config: &Config) -> Result<(), Error> {
     let unusable = |error| Error::Store { path: path.clone(), error };
     let store = Store::open(&path, config).map_err(unusable)?;
     let past = store.restart(Timestamp::now()).map_err(unusable)?;
+    let (epoch, applications) = (past.epoch, past.live.len());
+    let (writer, commits) = Writer::new(store.clone());
+    let service = Service::new(config, past, store, writer.clone())?;
     let (listener, _socket) = Socket::bind(&config.socket)
         .map_err(|error| Error::Listen { path: config.socket.clone(), error })?;
-    tracing::info!(
-        socket = %config.socket.display(),
-        epoch = past.epoch,
-        applications = past.live.len(),
-        "scheduler started"
-    );
+    tracing::info!(socket = %config.socket.display(), epoch, applications, "scheduler started");
 
-    let (writer, commits) = Writer::new(store.clone());
     let mut committing = tokio::task::spawn_blocking(|| commits.run());
-    let service = Service::new(config, past, store, writer.clone());
     let stopped = async {
         tokio::select! {
             served = service.clone().serve(listener) => served.map(|()| "its socket closed"),

@@ -20,7 +20,7 @@ pub struct Application {
     pub end: Option<End>,
 }
 
-/// A checked submission, less its command and environment.
+/// A checked submission, less its `ContainerSpec`, which holds secrets and goes when it ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     /// The caller's uid.
@@ -46,6 +46,8 @@ pub struct Placement {
     pub state: ContainerState,
     #[serde(skip)]
     pub stuck: Vec<v1::StuckProcess>,
+    #[serde(skip)]
+    pub localization: Option<v1::Localization>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +139,7 @@ impl Application {
             started_micros: placement.started.unwrap_or_default().0,
             pid: placement.pid,
             stuck: placement.stuck.clone(),
+            localization: placement.localization.filter(|_| state == ContainerState::Localizing),
         }
     }
 }
@@ -144,7 +147,15 @@ impl Application {
 impl Placement {
     pub fn new(node: NodeName, allocated: Timestamp) -> Self {
         let state = ContainerState::Unspecified;
-        Self { node, allocated, started: None, pid: 0, state, stuck: Vec::new() }
+        Self {
+            node,
+            allocated,
+            started: None,
+            pid: 0,
+            state,
+            stuck: Vec::new(),
+            localization: None,
+        }
     }
 }
 

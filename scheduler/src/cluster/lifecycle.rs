@@ -20,7 +20,7 @@ const MAX_HELD: Bytes = Bytes::mib(256);
 
 pub struct Live {
     pub application: Application,
-    spec: Arc<v1::ContainerSpec>,
+    pub spec: Arc<v1::ContainerSpec>,
 }
 
 /// One submitter's live applications.
@@ -79,6 +79,7 @@ impl Cluster {
         let held = self.holdings.entry(application.request.submitter).or_default();
         held.count += 1;
         held.bytes += spec.encoded_len();
+        self.uploads.hold(application.request.submitter, &spec);
         let id = application.id();
         self.applications.insert(id, Live { application, spec });
         self.renew(id);
@@ -109,6 +110,17 @@ impl Cluster {
         self.effects.writes.push(Write::Changed(application.clone()));
         self.effects.outputs.push(Output::Show(application.clone(), None));
         self.launch(id);
+    }
+
+    /// Takes back a container that never started, so that it is placed anew.
+    pub(super) fn requeue(&mut self, id: ApplicationId) {
+        let Some(Live { application, .. }) = self.applications.get_mut(&id) else { return };
+        let Some(placement) = application.placement.take() else { return };
+        self.rm.release(&placement.node, application.container);
+        application.size = self.rm.size_for(application.request.asked);
+        self.rm.ask(application.container, application.size);
+        self.effects.writes.push(Write::Changed(application.clone()));
+        self.effects.outputs.push(Output::Show(application.clone(), None));
     }
 
     pub(super) fn launch(&mut self, id: ApplicationId) {
@@ -147,7 +159,7 @@ impl Cluster {
             user: verdict.by.map(|name| name.to_string()).unwrap_or_default(),
             rule: verdict.rule,
         };
-        if self.rm.room(node).open {
+        if self.is_connected(node) {
             self.effects.outputs.push(Output::Send(node.clone(), Kind::Stop(stop)));
         }
     }
@@ -192,6 +204,7 @@ impl Cluster {
         let held = self.holdings.entry(application.request.submitter).or_default();
         held.count -= 1;
         held.bytes -= spec.encoded_len();
+        self.uploads.release(application.request.submitter, &spec);
         self.timers.cancel(Timer::Lease(id));
         application.end =
             Some(End { at: self.now, cause: record.cause, exit_status: record.exit_status });

@@ -23,6 +23,7 @@ pub enum Report {
     Record(Arc<Sealed>),
     Inventory(Vec<v1::ContainerStatus>),
     Status(v1::ContainerStatus),
+    Health(v1::Health),
     Heartbeat,
     Disconnected,
 }

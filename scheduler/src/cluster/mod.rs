@@ -10,6 +10,7 @@ mod nodes;
 #[cfg(test)]
 pub mod tests;
 mod timers;
+mod uploads;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -22,6 +23,8 @@ use lifecycle::{Holdings, Live};
 pub use messages::{Effects, Event, Output, Refusal, Report, Write};
 use nodes::Node;
 use timers::{Timer, Timers};
+use uploads::Uploads;
+pub use uploads::{upload_in, uploads_in};
 
 use crate::{Config, rm::ResourceManager};
 
@@ -43,6 +46,7 @@ pub struct Cluster {
     head: Head,
     applications: BTreeMap<ApplicationId, Live>,
     holdings: BTreeMap<u32, Holdings>,
+    uploads: Uploads,
     nodes: BTreeMap<NodeName, Node>,
     rm: ResourceManager,
     timers: Timers,
@@ -60,6 +64,7 @@ impl Cluster {
             head: past.head,
             applications: BTreeMap::new(),
             holdings: BTreeMap::new(),
+            uploads: Uploads::default(),
             nodes: BTreeMap::new(),
             rm: ResourceManager::default(),
             timers: Timers::default(),
@@ -106,7 +111,7 @@ impl Cluster {
     pub fn describe(&self, application: &Application) -> v1::Application {
         let mut wire = application.to_wire();
         if wire.state() == v1::ApplicationState::Accepted {
-            wire.waiting_for = self.rm.waiting_for(application.size).unwrap_or_default();
+            wire.waiting_for = self.waiting_for(application.size).unwrap_or_default();
         }
         wire
     }

@@ -3,18 +3,22 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use heddle_proto::{
-    ContainerId, NodeName, Timestamp,
+    ContainerId, NodeName, Resources, Timestamp,
     audit::Sealed,
+    text,
     v1::{self, NodeState},
 };
 
 use super::{Application, Cluster, Output, Report, Write, application::Verdict, timers::Timer};
+
+const MAX_HEALTH_REPORT: usize = 1024;
 
 #[derive(Default)]
 pub struct Node {
     presence: Presence,
     host: Option<v1::Host>,
     version: String,
+    health: v1::Health,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -40,6 +44,7 @@ impl Cluster {
                 containers: room.bookings.len() as u32,
                 host: node.host.clone(),
                 version: node.version.clone(),
+                health_report: node.health.report.clone(),
             }
         })
     }
@@ -47,6 +52,31 @@ impl Cluster {
     /// `None` for a node that this run of the scheduler has not heard of.
     pub fn node_state(&self, name: &NodeName) -> Option<NodeState> {
         self.nodes.get(name).map(Node::state)
+    }
+
+    /// Whether it takes orders and calls, healthy or not.
+    pub fn is_connected(&self, name: &NodeName) -> bool {
+        self.nodes.get(name).is_some_and(|node| node.presence == Presence::Running)
+    }
+
+    pub fn connected_nodes(&self) -> impl Iterator<Item = &NodeName> {
+        self.nodes.keys().filter(|name| self.is_connected(name))
+    }
+
+    /// Why a container of this size waits, naming an unhealthy node that could have held it.
+    pub(super) fn waiting_for(&self, size: Resources) -> Option<String> {
+        let shortage = self.rm.waiting_for(size)?;
+        let unhealthy = self.nodes.iter().find(|(name, node)| {
+            node.state() == NodeState::Unhealthy
+                && self.rm.room(name).capacity.is_some_and(|capacity| size.fits_in(capacity))
+        });
+        let Some((name, node)) = unhealthy else { return Some(shortage) };
+        let illness = format!("{name} is unhealthy ({})", node.health.report);
+        Some(if self.rm.has_open_nodes() {
+            format!("{shortage}; {illness}")
+        } else {
+            format!("a healthy node: {illness}")
+        })
     }
 
     /// Gives a node that held containers before a restart its time to come back.
@@ -70,6 +100,7 @@ impl Cluster {
             (_, Report::Disconnected) => return self.set_presence(name, Presence::Away),
             (_, Report::Record(sealed)) => self.take_record(name, sealed),
             (_, Report::Status(status)) => self.take_status(name, status),
+            (_, Report::Health(health)) => self.take_health(name, health),
             (Presence::Joining, Report::Inventory(held)) => self.reconcile(name, held),
             (_, Report::Inventory(_) | Report::Heartbeat) => {}
         }
@@ -89,8 +120,18 @@ impl Cluster {
     }
 
     fn set_presence(&mut self, name: &NodeName, presence: Presence) {
-        self.nodes.entry(name.clone()).or_default().presence = presence;
-        self.rm.set_open(name, presence == Presence::Running);
+        self.change_node(name, |node| node.presence = presence);
+    }
+
+    fn take_health(&mut self, name: &NodeName, mut health: v1::Health) {
+        health.report = text::line(&text::shorten(&health.report, MAX_HEALTH_REPORT));
+        self.change_node(name, |node| node.health = health);
+    }
+
+    fn change_node(&mut self, name: &NodeName, change: impl FnOnce(&mut Node)) {
+        let node = self.nodes.entry(name.clone()).or_default();
+        change(node);
+        self.rm.set_open(name, node.state() == NodeState::Running);
     }
 
     fn register(&mut self, name: &NodeName, register: v1::Register) {
@@ -122,6 +163,7 @@ impl Cluster {
         }
         placement.state = status.state();
         placement.stuck = status.stuck;
+        placement.localization = status.localization;
         let application = application.clone();
         self.effects.writes.extend(just_started.then(|| Write::Noted(application.clone())));
         self.effects.outputs.push(Output::Show(application, None));
@@ -145,13 +187,15 @@ impl Cluster {
     }
 
     fn reconcile_missing(&mut self, name: &NodeName, container: ContainerId) {
+        let takes_work = self.rm.room(name).open;
         let Some(application) = self.placed_on(name, container) else {
             return self.rm.release(name, container);
         };
         let verdict = match (&application.kill, application.started_on()) {
             (Some(kill), _) => kill.verdict(),
             (None, Some(_)) => Verdict::node_lost(format!("{name} came back without it")),
-            (None, None) => return self.launch(container.application),
+            (None, None) if takes_work => return self.launch(container.application),
+            (None, None) => return self.requeue(container.application),
         };
         self.give_up(container.application, verdict);
     }
@@ -184,6 +228,7 @@ impl Node {
     fn state(&self) -> NodeState {
         match self.presence {
             Presence::Away | Presence::Joining => NodeState::Disconnected,
+            Presence::Running if self.health.unhealthy => NodeState::Unhealthy,
             Presence::Running => NodeState::Running,
             Presence::Lost => NodeState::Lost,
         }

@@ -40,6 +40,10 @@ impl ResourceManager {
         self.nodes.update(node, |room| room.open = open);
     }
 
+    pub fn has_open_nodes(&self) -> bool {
+        self.nodes.any_is_open()
+    }
+
     /// Books a container that is on a node already, whether or not it fits.
     pub fn book(&mut self, node: &NodeName, container: ContainerId, size: Resources) {
         self.nodes.update(node, |room| room.book(container, size));

@@ -54,6 +54,10 @@ impl Nodes {
         self.rooms.get(node).unwrap_or(&self.unknown)
     }
 
+    pub fn any_is_open(&self) -> bool {
+        !self.offers.is_empty()
+    }
+
     /// The only way to change a room, so that the index is always right.
     pub fn update<T>(&mut self, node: &NodeName, change: impl FnOnce(&mut Room) -> T) -> T {
         let room = self.rooms.entry(node.clone()).or_default();

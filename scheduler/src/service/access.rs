@@ -6,12 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use heddle_proto::{UserName, audit::Record, v1::RecordFilter};
+use heddle_proto::{
+    ContainerId, UserName,
+    audit::Record,
+    v1::{CacheCommand, RecordFilter},
+};
 use nix::unistd::{Uid, User};
 use tonic::{Request, Status, transport::server::UdsConnectInfo};
 
 use super::{Result, idle::Activity, invalid, lock, optional, stopping};
-use crate::{Config, cluster::Application};
+use crate::{
+    Config,
+    cluster::{Application, Cluster},
+};
 
 const NAME_LIFETIME: Duration = Duration::from_secs(60);
 
@@ -54,6 +61,18 @@ impl Gate {
     pub fn admit_node(&self, uid: u32) -> Result<()> {
         allow(self.is_administrator(uid) || uid == self.agent_uid, || {
             format!("uid {uid} may not join as a node: agent_uid is {}", self.agent_uid)
+        })
+    }
+
+    /// A node is given an upload only for a live container that names it. Returns whose it is.
+    pub fn admit_download(
+        &self,
+        cluster: &Cluster,
+        container: ContainerId,
+        sha256: &str,
+    ) -> Result<u32> {
+        cluster.uploader(container, sha256).ok_or_else(|| {
+            Status::permission_denied(format!("{container} is not live, or names no such upload"))
         })
     }
 
@@ -118,11 +137,21 @@ impl Caller {
 
     /// Makes a filter pass only what the caller may see.
     pub fn narrow(&self, filter: &mut RecordFilter) -> Result<()> {
-        if !self.is_administrator && filter.user.is_empty() {
-            filter.user = self.name.to_string();
+        self.confine(&mut filter.user, "list another user's records")
+    }
+
+    /// Makes a command act only on what the caller may touch.
+    pub fn narrow_cache(&self, command: &mut CacheCommand) -> Result<()> {
+        self.confine(&mut command.user, "manage another user's cache entries")
+    }
+
+    /// An empty `user` stands for everyone, which for an ordinary caller is only themselves.
+    fn confine(&self, user: &mut String, otherwise: &str) -> Result<()> {
+        if !self.is_administrator && user.is_empty() {
+            *user = self.name.to_string();
         }
-        allow(self.is_administrator || filter.user == self.name.as_str(), || {
-            "only an administrator may list another user's records".into()
+        allow(self.is_administrator || user == self.name.as_str(), || {
+            format!("only an administrator may {otherwise}")
         })
     }
 
@@ -171,6 +200,13 @@ mod tests {
         caller.narrow(&mut filter).unwrap();
         assert_eq!(filter.user, "3999999");
         assert!(caller.narrow(&mut RecordFilter { user: "alice".into(), ..filter }).is_err());
+
+        let mut command = CacheCommand::default();
+        caller.narrow_cache(&mut command).unwrap();
+        assert_eq!(command.user, "3999999");
+        assert!(
+            caller.narrow_cache(&mut CacheCommand { user: "alice".into(), ..command }).is_err()
+        );
     }
 
     #[tokio::test]

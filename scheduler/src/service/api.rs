@@ -2,13 +2,13 @@
 
 use heddle_proto::v1::{self, scheduler_server::Scheduler};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response};
+use tonic::{Request, Response, Streaming};
 
 use super::{
     Feed, Result, Service,
     access::{self, Caller},
     attach::Attachment,
-    audit, invalid, optional, stopping,
+    audit, files, invalid, logs, optional, stopping,
     target::Found,
 };
 use crate::cluster::{Application, Event, Kill};
@@ -34,6 +34,8 @@ impl Service {
 impl Scheduler for Service {
     type AttachStream = ReceiverStream<Result<v1::AttachResponse>>;
     type ListRecordsStream = ReceiverStream<Result<v1::ListRecordsResponse>>;
+    type FetchResultsStream = ReceiverStream<Result<v1::FetchResultsResponse>>;
+    type ReadLogStream = ReceiverStream<Result<v1::Chunk>>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
         let (caller, request) = self.admit(request).await?;
@@ -151,5 +153,49 @@ impl Scheduler for Service {
         caller.check_may_verify()?;
         let nodes = self.verify(optional(&request.node)?).await?;
         Ok(Response::new(v1::VerifyAuditResponse { nodes }))
+    }
+
+    async fn upload(
+        &self,
+        request: Request<Streaming<v1::UploadRequest>>,
+    ) -> Reply<v1::UploadResponse> {
+        let (caller, messages) = self.admit(request).await?;
+        self.take_upload(&caller, messages).await?;
+        Ok(Response::new(v1::UploadResponse {}))
+    }
+
+    async fn fetch_results(
+        &self,
+        request: Request<v1::FetchResultsRequest>,
+    ) -> Reply<Self::FetchResultsStream> {
+        let (caller, request) = self.admit(request).await?;
+        let subject = self.find(&caller, &request.target).await?.now()?;
+        let reader = self.open_results(&subject, request.offset).await?;
+        Ok(Response::new(Feed::spawn(caller, |feed| files::feed_results(reader, feed))))
+    }
+
+    async fn list_logs(&self, request: Request<v1::ListLogsRequest>) -> Reply<v1::LogFiles> {
+        let (caller, request) = self.admit(request).await?;
+        let subject = self.find(&caller, &request.target).await?.now()?;
+        let files = self.logs_of(&subject).await?;
+        Ok(Response::new(v1::LogFiles { files }))
+    }
+
+    async fn read_log(&self, request: Request<v1::ReadLogRequest>) -> Reply<Self::ReadLogStream> {
+        let (caller, request) = self.admit(request).await?;
+        logs::check_name(&request.name).map_err(invalid)?;
+        let (service, found) = (self.clone(), self.find(&caller, &request.target).await?);
+        Ok(Response::new(Feed::spawn(caller, |feed| service.feed_log(found, request, feed))))
+    }
+
+    async fn manage_cache(
+        &self,
+        request: Request<v1::ManageCacheRequest>,
+    ) -> Reply<v1::ManageCacheResponse> {
+        let (caller, request) = self.admit(request).await?;
+        let mut command = request.command.unwrap_or_default();
+        caller.narrow_cache(&mut command)?;
+        let nodes = self.command_caches(optional(&request.node)?, command).await?;
+        Ok(Response::new(v1::ManageCacheResponse { nodes }))
     }
 }

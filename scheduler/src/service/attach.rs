@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use heddle_proto::{
-    ContainerId, NodeName,
+    NodeName,
     audit::{Gap, Record},
     v1::{self, OutputStream, attach_response::Event, call, reply},
 };
@@ -13,7 +13,14 @@ use tokio::{
 };
 use tonic::Status;
 
-use super::{Feed, Result, Service, board::Shown, calls::CallError, invalid, stopping};
+use super::{
+    Feed, Result, Service,
+    board::Shown,
+    calls::CallError,
+    invalid,
+    logs::{Ask, Patience, Pieces, Source},
+    stopping,
+};
 
 /// A node answers at once for a container that has ended there. Until its record is durable here,
 /// it is asked no more often than this.
@@ -26,8 +33,6 @@ pub struct Attachment {
     feed: Feed<v1::AttachResponse>,
     position: v1::OutputPosition,
     follow: bool,
-    /// Cleared once the client has been told that the rest is lost.
-    has_output: bool,
 }
 
 impl Attachment {
@@ -38,16 +43,16 @@ impl Attachment {
         feed: Feed<v1::AttachResponse>,
     ) -> Self {
         let position = request.position.unwrap_or_default();
-        Self { service, shown, feed, position, follow: request.follow, has_output: true }
+        Self { service, shown, feed, position, follow: request.follow }
     }
 
     pub async fn run(mut self) -> Result<()> {
         let mut now = self.announce().await?;
+        let source = &mut Source::new(self.service.clone(), now.application.container);
         while now.application.end.is_none() {
-            let source = now.application.started_on().filter(|_| self.has_output).cloned();
-            now = match source {
-                Some(node) if self.follow => self.follow_output(&node, now).await?,
-                Some(node) => return self.catch_up(&node, now.application.container).await,
+            now = match now.application.started_on().cloned() {
+                Some(node) if self.follow => self.follow_output(source, &node, now).await?,
+                Some(node) => return self.catch_up(source, &node).await,
                 None if self.follow => self.next_state().await?,
                 None => return Ok(()),
             };
@@ -55,25 +60,30 @@ impl Attachment {
         let sealed = now.record.ok_or_else(|| {
             Status::not_found(format!("the record of {} is no longer kept", now.application.id()))
         })?;
-        self.drain(&sealed.record).await?;
+        self.drain(source, &sealed.record).await?;
         self.send(Event::Record(sealed.line.clone())).await
     }
 
-    /// Makes one call for output, and announces changes of state while that is outstanding.
-    async fn follow_output(&mut self, node: &NodeName, mut now: Shown) -> Result<Shown> {
-        let (service, asked) = (self.service.clone(), Instant::now());
-        let (container, position) = (now.application.container, self.position);
+    /// Makes one read, and announces changes of state while that is outstanding.
+    async fn follow_output(
+        &mut self,
+        source: &mut Source,
+        node: &NodeName,
+        mut now: Shown,
+    ) -> Result<Shown> {
+        let (ask, asked) = (Ask::Output { position: self.position, wait: true }, Instant::now());
         let mut read = pin!(async {
-            let pieces = service.read_output(node, container, position, true).await?;
-            if pieces.is_empty() {
+            // Whether any output is lost is for the record to say.
+            let read = source.read(node, ask, Patience::Full).await.unwrap_or_default();
+            if read.pieces.is_empty() {
                 sleep_until(asked + EMPTY_READ_PERIOD).await;
             }
-            Ok(pieces)
+            read
         });
         while now.application.end.is_none() {
             tokio::select! {
                 biased;
-                pieces = &mut read => return self.relay(pieces).await.map(|()| now),
+                read = &mut read => return self.relay(read).await.map(|()| now),
                 changed = self.shown.changed() => changed.map_err(stopping)?,
             }
             now = self.announce().await?;
@@ -82,43 +92,58 @@ impl Attachment {
     }
 
     /// Relays what a live container has written so far, without chasing a fast writer for ever.
-    async fn catch_up(&mut self, node: &NodeName, container: ContainerId) -> Result<()> {
-        loop {
-            let pieces = self.service.read_output(node, container, self.position, false).await;
-            let more = pieces.iter().flatten().any(|piece| piece.data.len() >= v1::MAX_PIECE);
-            self.relay(pieces).await?;
-            if !more {
-                return Ok(());
-            }
+    async fn catch_up(&mut self, source: &mut Source, node: &NodeName) -> Result<()> {
+        match self.relay_until(source, node, Patience::Full, |_| false).await? {
+            Some(why) => self.send(Event::OutputLost(why)).await,
+            None => Ok(()),
         }
     }
 
-    /// Relays whatever the record says is left.
-    async fn drain(&mut self, record: &Record) -> Result<()> {
+    /// Relays whatever the record says is left, or with no report, whatever can be had.
+    async fn drain(&mut self, source: &mut Source, record: &Record) -> Result<()> {
         let Some(node) = &record.node else { return Ok(()) };
-        if self.has_output && record.gaps.contains(&Gap::NoReport) {
-            return self.lose_output(format!("{node} made no report of the container")).await;
-        }
-        while self.has_output
-            && (self.position.stdout < record.output.stdout_bytes.0
-                || self.position.stderr < record.output.stderr_bytes.0)
-        {
-            let before = self.position;
-            let pieces = self.service.read_output(node, record.container, before, false).await;
-            self.relay(pieces).await?;
-            if self.has_output && self.position == before {
-                self.lose_output(format!("{node} no longer has it")).await?;
+        if record.gaps.contains(&Gap::NoReport) {
+            if record.timeline.started.is_some() {
+                self.relay_until(source, node, Patience::Brief, |_| false).await?;
             }
+            let why = format!("{node} made no report of the container");
+            return self.send(Event::OutputLost(why)).await;
         }
-        Ok(())
+        let is_whole = |position: v1::OutputPosition| {
+            position.stdout >= record.output.stdout_bytes.0
+                && position.stderr >= record.output.stderr_bytes.0
+        };
+        let why = self.relay_until(source, node, Patience::Full, is_whole).await?;
+        if is_whole(self.position) {
+            return Ok(());
+        }
+        let why = why.unwrap_or_else(|| format!("neither {node} nor the scheduler has the rest"));
+        self.send(Event::OutputLost(why)).await
     }
 
-    async fn relay(&mut self, pieces: Result<Vec<v1::Output>, CallError>) -> Result<()> {
-        let pieces = match pieces {
-            Ok(pieces) => pieces,
-            Err(error) => return self.lose_output(error.to_string()).await,
-        };
-        for piece in pieces {
+    /// Relays until the position is `enough` or there is no more. Returns why a read failed.
+    async fn relay_until(
+        &mut self,
+        source: &mut Source,
+        node: &NodeName,
+        patience: Patience,
+        enough: impl Fn(v1::OutputPosition) -> bool,
+    ) -> Result<Option<String>> {
+        let mut more = true;
+        while more && !enough(self.position) {
+            let ask = Ask::Output { position: self.position, wait: false };
+            let read = match source.read(node, ask, patience).await {
+                Ok(read) => read,
+                Err(status) => return Ok(Some(status.message().into())),
+            };
+            more = read.more;
+            self.relay(read).await?;
+        }
+        Ok(None)
+    }
+
+    async fn relay(&mut self, read: Pieces) -> Result<()> {
+        for piece in read.pieces {
             let position = match piece.stream() {
                 OutputStream::Stdout => &mut self.position.stdout,
                 OutputStream::Stderr => &mut self.position.stderr,
@@ -128,11 +153,6 @@ impl Attachment {
             self.send(Event::Output(piece)).await?;
         }
         Ok(())
-    }
-
-    async fn lose_output(&mut self, why: String) -> Result<()> {
-        self.has_output = false;
-        self.send(Event::OutputLost(why)).await
     }
 
     async fn next_state(&mut self) -> Result<Shown> {
@@ -152,21 +172,6 @@ impl Attachment {
 }
 
 impl Service {
-    async fn read_output(
-        &self,
-        node: &NodeName,
-        container: ContainerId,
-        position: v1::OutputPosition,
-        wait: bool,
-    ) -> Result<Vec<v1::Output>, CallError> {
-        let read =
-            v1::ReadOutput { container: container.to_string(), position: Some(position), wait };
-        match self.call(node, call::Kind::ReadOutput(read)).await? {
-            reply::Kind::Output(output) => Ok(output.pieces),
-            _ => Err(CallError::wrong_reply(node)),
-        }
-    }
-
     /// Returns whether the container takes no more input.
     pub(super) async fn write_input(
         &self,

@@ -64,7 +64,7 @@ impl Service {
             self.read(move |store| store.verify(wanted.as_ref(), Timestamp::now())).await?;
         let mut checks = JoinSet::new();
         for node in self.hub.inspect(|cluster| cluster.nodes().collect::<Vec<_>>()) {
-            if node.state() == NodeState::Running
+            if matches!(node.state(), NodeState::Running | NodeState::Unhealthy)
                 && only.as_ref().is_none_or(|only| only.as_str() == node.name)
             {
                 let copy = copies.remove(&node.name).unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -28,6 +28,7 @@ const MAX_QUEUED_CALLS: usize = 256;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
 
 pub type Outbox = mpsc::Receiver<Result<v1::SchedulerMessage>>;
+pub type Answer = Result<reply::Kind, CallError>;
 
 pub struct Link {
     outbox: mpsc::Sender<Result<v1::SchedulerMessage>>,
@@ -105,30 +106,51 @@ impl Link {
 
 impl Service {
     /// Asks until the node answers or is lost. Every call is safe to repeat.
-    pub(super) async fn call(
+    pub(super) async fn call(&self, node: &NodeName, kind: call::Kind) -> Answer {
+        loop {
+            match self.call_if_connected(node, &kind).await {
+                Some(answer) => return answer,
+                None => self.await_node(node).await?,
+            }
+        }
+    }
+
+    /// Asks until the node answers, but gives `None` as soon as it is away.
+    pub(super) async fn call_if_connected(
         &self,
         node: &NodeName,
-        kind: call::Kind,
-    ) -> Result<reply::Kind, CallError> {
+        kind: &call::Kind,
+    ) -> Option<Answer> {
+        loop {
+            match self.open_link(node)?.call(kind.clone()).await {
+                Some(reply::Kind::Error(error)) => {
+                    return Some(Err(CallError::Failed(node.clone(), text::line(&error))));
+                }
+                Some(reply) => return Some(Ok(reply)),
+                None => sleep(BUSY_PAUSE).await,
+            }
+        }
+    }
+
+    /// Waits until the node takes calls or is lost.
+    pub(super) async fn await_node(&self, node: &NodeName) -> Result<(), CallError> {
         let mut news = self.hub.node_news.subscribe();
         let gone = || CallError::Gone(node.clone());
-        loop {
-            match (self.hub.inspect(|cluster| cluster.node_state(node)), self.hub.link(node)) {
-                (Some(NodeState::Running), Some(link)) => match link.call(kind.clone()).await {
-                    Some(reply::Kind::Error(error)) => {
-                        return Err(CallError::Failed(node.clone(), text::line(&error)));
-                    }
-                    Some(reply) => return Ok(reply),
-                    None => sleep(BUSY_PAUSE).await,
-                },
-                (Some(NodeState::Lost), _) => return Err(gone()),
-                (Some(_), _) => news.changed().await.map_err(|_| gone())?,
+        while self.open_link(node).is_none() {
+            match self.hub.inspect(|cluster| cluster.node_state(node)) {
+                Some(NodeState::Lost) => return Err(gone()),
+                Some(_) => news.changed().await.map_err(|_| gone())?,
                 // It may not have found the scheduler yet since that started.
-                (None, _) => {
+                None => {
                     let deadline = self.hub.started + self.config.node_timeout.0;
                     let _ = timeout_at(deadline, news.changed()).await.map_err(|_| gone())?;
                 }
             }
         }
+        Ok(())
+    }
+
+    fn open_link(&self, node: &NodeName) -> Option<Arc<Link>> {
+        self.hub.link(node).filter(|_| self.hub.inspect(|cluster| cluster.is_connected(node)))
     }
 }

@@ -1,4 +1,4 @@
-//! The `NodeLink` service: reads one node's stream for as long as it lasts.
+//! The `NodeLink` service: reads each node's stream for as long as it lasts, and moves its files.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use heddle_proto::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Result, Service, access, calls::Link, invalid};
-use crate::cluster::Report;
+use super::{Feed, Result, Service, access, calls::Link, invalid};
+use crate::{cluster::Report, store::Thing};
 
 /// How many heartbeats in a row a node misses before it is lost.
 const HEARTBEATS: u64 = 5;
@@ -22,6 +22,7 @@ type Inbox = Streaming<v1::NodeMessage>;
 #[tonic::async_trait]
 impl NodeLink for Service {
     type JoinStream = ReceiverStream<Result<v1::SchedulerMessage>>;
+    type DownloadStream = ReceiverStream<Result<v1::Chunk>>;
 
     async fn join(&self, request: Request<Inbox>) -> Result<Response<Self::JoinStream>> {
         self.gate.admit_node(access::peer(&request)?)?;
@@ -32,6 +33,28 @@ impl NodeLink for Service {
             link.close(outcome.err().unwrap_or_else(|| Status::aborted("the stream has ended")));
         });
         Ok(Response::new(outbox.into()))
+    }
+
+    async fn download(
+        &self,
+        request: Request<v1::DownloadRequest>,
+    ) -> Result<Response<Self::DownloadStream>> {
+        self.gate.admit_node(access::peer(&request)?)?;
+        let v1::DownloadRequest { container, sha256 } = request.into_inner();
+        let container = container.parse().map_err(invalid)?;
+        let submitter =
+            self.hub.inspect(|cluster| self.gate.admit_download(cluster, container, &sha256))?;
+        let upload = Thing::Upload { submitter, sha256 };
+        Ok(Response::new(Feed::spawn((), |feed| self.clone().feed_upload(upload, feed))))
+    }
+
+    async fn deposit(
+        &self,
+        request: Request<Streaming<v1::DepositRequest>>,
+    ) -> Result<Response<v1::DepositResponse>> {
+        self.gate.admit_node(access::peer(&request)?)?;
+        self.take_deposit(request.into_inner()).await?;
+        Ok(Response::new(v1::DepositResponse {}))
     }
 }
 
@@ -68,6 +91,13 @@ impl Service {
                 Some(Kind::Record(line)) => open_record(node, &line),
                 Some(Kind::Inventory(inventory)) => Some(Report::Inventory(inventory.containers)),
                 Some(Kind::Status(status)) => Some(Report::Status(status)),
+                Some(Kind::Health(health)) => {
+                    if !health.report.is_empty() {
+                        let report = text::shorten(&health.report, 200);
+                        tracing::warn!(%node, health.unhealthy, report, "node ailing");
+                    }
+                    Some(Report::Health(health))
+                }
                 Some(Kind::Reply(reply)) => {
                     link.answer(reply);
                     None

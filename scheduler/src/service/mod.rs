@@ -8,10 +8,14 @@ mod api;
 mod attach;
 mod audit;
 mod board;
+mod cache;
 mod calls;
+mod files;
 mod hub;
 mod idle;
 mod link;
+mod logs;
+mod resources;
 mod submit;
 mod target;
 
@@ -20,18 +24,22 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use heddle_proto::v1::{self, node_link_server::NodeLinkServer, scheduler_server::SchedulerServer};
+use heddle_proto::{
+    text,
+    v1::{self, node_link_server::NodeLinkServer, scheduler_server::SchedulerServer},
+};
 use tokio::{net::UnixListener, sync::mpsc, time::MissedTickBehavior};
 use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
 use tonic::Status;
 
-use access::{Caller, Gate};
+use access::Gate;
 use hub::Hub;
 use submit::TokenLocks;
 
 use crate::{
     Config,
     cluster::{Event, Past},
+    depot::{Depot, DepotError},
     store::{Store, StoreError, Writer},
 };
 
@@ -47,20 +55,33 @@ pub struct Service {
     gate: Arc<Gate>,
     tokens: Arc<TokenLocks>,
     store: Store,
+    depot: Arc<Depot>,
 }
 
 impl Service {
-    pub fn new(config: &Config, past: Past, store: Store, writer: Writer) -> Self {
-        Self {
+    pub fn new(
+        config: &Config,
+        past: Past,
+        store: Store,
+        writer: Writer,
+    ) -> Result<Self, DepotError> {
+        let run = past.start;
+        let hub = Arc::new(Hub::new(config, past, writer));
+        let judge = hub.clone();
+        let in_use = move |thing: &_| judge.inspect(|cluster| files::is_in_use(cluster, thing));
+        Ok(Self {
+            depot: Depot::new(config, store.clone(), run, in_use)?,
             config: Arc::new(config.clone()),
-            hub: Arc::new(Hub::new(config, past, writer)),
+            hub,
             gate: Arc::new(Gate::new(config)),
             tokens: Arc::default(),
             store,
-        }
+        })
     }
 
     pub async fn serve(self, listener: UnixListener) -> io::Result<()> {
+        tokio::spawn(self.depot.clone().keep_expiring());
+        tokio::spawn(self.depot.clone().keep_sweeping());
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<SchedulerServer<Self>>().await;
         health.set_serving::<NodeLinkServer<Self>>().await;
@@ -119,6 +140,15 @@ fn invalid(problem: impl ToString) -> Status {
     Status::invalid_argument(problem.to_string())
 }
 
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(problem()) }
+}
+
+/// A user's text, fit for a message.
+fn quoted(bytes: &[u8]) -> String {
+    format!("'{}'", text::line(&text::shorten(&String::from_utf8_lossy(bytes), 100)))
+}
+
 /// Parses a field that may be left empty.
 fn optional<T: std::str::FromStr<Err: ToString>>(field: &str) -> Result<Option<T>> {
     (!field.is_empty()).then(|| field.parse()).transpose().map_err(invalid)
@@ -128,8 +158,11 @@ fn optional<T: std::str::FromStr<Err: ToString>>(field: &str) -> Result<Option<T
 struct Feed<T>(mpsc::Sender<Result<T>>);
 
 impl<T: Send + 'static> Feed<T> {
-    /// Runs `produce` until it returns or the client goes away. The call is open until then.
-    fn spawn<F>(caller: Caller, produce: impl FnOnce(Self) -> F) -> ReceiverStream<Result<T>>
+    /// Runs `produce` until it returns or the client goes away. It holds `caller` until then.
+    fn spawn<F>(
+        caller: impl Send + 'static,
+        produce: impl FnOnce(Self) -> F,
+    ) -> ReceiverStream<Result<T>>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {

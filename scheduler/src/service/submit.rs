@@ -2,20 +2,26 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use heddle_proto::{ApplicationId, Bytes, Signal, text, v1};
+use heddle_proto::{ApplicationId, Bytes, Signal, v1};
 use prost::Message;
 use tokio::sync::{Mutex, MutexGuard};
 use tonic::Status;
 
-use super::{Result, Service, access::Caller, invalid, stopping};
+use super::{Result, Service, access::Caller, invalid, quoted, require, resources, stopping};
 use crate::{
-    cluster::{Event, Refusal, Request},
+    cluster::{Event, Refusal, Request, uploads_in},
     rm::QUEUE,
 };
 
 const MAX_SPEC: Bytes = Bytes::mib(2);
 const MAX_TOKEN: usize = 64;
 const MAX_NAME: usize = 256;
+
+enum Outcome {
+    Accepted(ApplicationId),
+    /// The uploads that must be made first.
+    Lacks(Vec<String>),
+}
 
 /// Lets one submission of a token finish before the next looks that token up.
 pub struct TokenLocks {
@@ -41,7 +47,8 @@ impl Service {
         caller: &Caller,
         wire: v1::SubmitRequest,
     ) -> Result<v1::SubmitResponse> {
-        let spec = wire.spec.unwrap_or_default();
+        let mut spec = wire.spec.unwrap_or_default();
+        spec.local_resources.iter_mut().for_each(|it| it.sha256.make_ascii_lowercase());
         check_labels(&wire.token, &wire.name, &wire.queue).map_err(invalid)?;
         check_spec(&spec).map_err(invalid)?;
         let request = Request {
@@ -54,29 +61,41 @@ impl Service {
             leased: wire.leased,
         };
         // In a task of its own, so that a client that goes away cannot free the token too early.
-        let id =
-            tokio::spawn(self.clone().accept_once(request, spec)).await.map_err(stopping)??;
+        let outcome = tokio::spawn(self.clone().accept_once(request, spec));
+        let id = match outcome.await.map_err(stopping)?? {
+            Outcome::Accepted(id) => id,
+            Outcome::Lacks(missing_uploads) => {
+                return Ok(v1::SubmitResponse { missing_uploads, ..Default::default() });
+            }
+        };
         // However long the disk took, the client gets a whole lease.
         self.hub.tell(Event::Renew(id));
         let lease_micros = if wire.leased { self.config.lease.as_micros() } else { 0 };
-        Ok(v1::SubmitResponse { application: id.to_string(), lease_micros })
+        Ok(v1::SubmitResponse { application: id.to_string(), lease_micros, ..Default::default() })
     }
 
-    async fn accept_once(self, request: Request, spec: v1::ContainerSpec) -> Result<ApplicationId> {
+    async fn accept_once(self, request: Request, spec: v1::ContainerSpec) -> Result<Outcome> {
         let _turn;
         if let Some(token) = request.token.clone() {
             _turn = self.tokens.lock(&token).await;
             let submitter = request.submitter;
             if let Some(id) = self.read(move |store| store.by_token(submitter, &token)).await? {
-                return Ok(id);
+                return Ok(Outcome::Accepted(id));
             }
+        }
+        let uploads = uploads_in(&spec).map(String::from).collect();
+        let claim = self.depot.claim(request.submitter, uploads).await?;
+        if !claim.missing.is_empty() {
+            return Ok(Outcome::Lacks(claim.missing));
         }
         let id = self.hub.submit(request, spec).map_err(|refusal| match refusal {
             Refusal::TooLarge(_) => invalid(refusal),
             _ => Status::resource_exhausted(refusal.to_string()),
         })?;
+        // From here on, the live application keeps its uploads.
+        drop(claim);
         self.hub.settled().await?;
-        Ok(id)
+        Ok(Outcome::Accepted(id))
     }
 }
 
@@ -85,14 +104,6 @@ fn program_name(spec: &v1::ContainerSpec) -> String {
         spec.command.first().map(|word| String::from_utf8_lossy(word)).unwrap_or_default();
     let name = program.rsplit('/').find(|part| !part.is_empty()).unwrap_or(&program);
     name[..name.floor_char_boundary(MAX_NAME)].to_owned()
-}
-
-fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(problem()) }
-}
-
-fn quoted(bytes: &[u8]) -> String {
-    format!("'{}'", text::line(&text::shorten(&String::from_utf8_lossy(bytes), 100)))
 }
 
 fn check_labels(token: &str, name: &str, queue: &str) -> Result<(), String> {
@@ -121,6 +132,7 @@ fn check_spec(spec: &v1::ContainerSpec) -> Result<(), String> {
     require(spec.max_pids != Some(0), || {
         "--max-pids must be at least 1, for the command itself".into()
     })?;
+    resources::check(spec)?;
     spec.warning.iter().try_for_each(check_warning)
 }
 

@@ -1,8 +1,12 @@
 //! Finds what a request's `target` names, if the caller may reach it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use heddle_proto::{ApplicationId, ContainerId, audit::Sealed, text};
+use heddle_proto::{
+    ApplicationId, ContainerId, NodeName,
+    audit::{Record, Sealed},
+    text,
+};
 use tokio::sync::watch;
 use tonic::Status;
 
@@ -43,6 +47,58 @@ pub enum Found {
     Live(watch::Receiver<Shown>),
     /// At least one of the two is still kept.
     Ended(Option<Box<Application>>, Vec<Sealed>),
+}
+
+/// The one container that a target stands for, at one moment.
+pub struct Subject {
+    pub container: ContainerId,
+    pub node: Option<NodeName>,
+    pub has_started: bool,
+    pub has_ended: bool,
+    pub record: Option<Record>,
+}
+
+impl Found {
+    pub fn now(&mut self) -> Result<Subject> {
+        match self {
+            Self::Live(shown) => {
+                let now = shown.borrow_and_update();
+                Subject::new(Some(&now.application), now.record.as_deref())
+            }
+            Self::Ended(application, records) => {
+                Subject::new(application.as_deref(), records.last())
+            }
+        }
+    }
+
+    /// Waits for a change since [`Self::now`], but no longer than `most`.
+    pub async fn pause(&mut self, most: Duration) {
+        if let Self::Live(shown) = self {
+            let _ = tokio::time::timeout(most, shown.changed()).await;
+        }
+    }
+}
+
+impl Subject {
+    fn new(application: Option<&Application>, sealed: Option<&Sealed>) -> Result<Self> {
+        match (sealed.map(|sealed| &sealed.record), application) {
+            (Some(record), _) => Ok(Self {
+                container: record.container,
+                node: record.node.clone(),
+                has_started: record.timeline.started.is_some(),
+                has_ended: true,
+                record: Some(record.clone()),
+            }),
+            (None, Some(application)) => Ok(Self {
+                container: application.container,
+                node: application.node().cloned(),
+                has_started: application.started_on().is_some(),
+                has_ended: application.end.is_some(),
+                record: None,
+            }),
+            (None, None) => Err(Status::not_found("that application is no longer kept")),
+        }
+    }
 }
 
 impl Service {

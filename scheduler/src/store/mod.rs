@@ -1,4 +1,4 @@
-//! What outlives the scheduler: applications and audit records, in one redb file.
+//! What outlives the scheduler: applications, audit records and the depot's index, in one redb file.
 //!
 //! Every call here blocks. Reads see the last commit, and never wait for the next.
 
@@ -9,9 +9,17 @@ mod records;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod things;
 mod writer;
 
-use std::{fs::OpenOptions, io, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc};
+use std::{
+    fs::OpenOptions,
+    hash::{BuildHasher, RandomState},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    sync::Arc,
+};
 
 use heddle_proto::{
     Timestamp,
@@ -23,6 +31,8 @@ use applications::Applications;
 pub use query::Cursor;
 use records::Records;
 use tables::{COUNTERS, Counters};
+use things::Things;
+pub use things::{Blob, Kind, Part, Thing};
 pub use writer::Writer;
 
 use crate::{
@@ -31,7 +41,7 @@ use crate::{
 };
 
 /// The newest format that this build reads, and the one that it writes.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const CACHE_BYTES: usize = 4 << 20;
 /// How much more than it adds one commit may remove, so that catching up never stalls the next.
 const PRUNE_STEP: usize = 256;
@@ -63,7 +73,7 @@ macro_rules! from_redb {
     )+};
 }
 from_redb!(io::Error, redb::DatabaseError, redb::TransactionError);
-from_redb!(redb::TableError, redb::StorageError, redb::CommitError);
+from_redb!(redb::TableError, redb::StorageError, redb::CommitError, redb::SetDurabilityError);
 
 type Result<T> = std::result::Result<T, StoreError>;
 
@@ -103,13 +113,22 @@ impl Store {
             for (name, value) in [("version", VERSION), ("start", start), ("starts", epoch + 1)] {
                 counters.insert(name, value)?;
             }
+            if counters.value("identity")? == 0 {
+                counters.insert("identity", RandomState::new().hash_one(now.0) | 1)?;
+            }
             drop(counters);
+            Things::open(&transaction)?;
             let live = Applications::open(&transaction)?.live()?;
             let head = Records::open(&transaction)?.head(None, Chain::Failures)?;
             Past { start, epoch: epoch as u32, live, head }
         };
         transaction.commit()?;
         Ok(past)
+    }
+
+    /// A random number that tells this store from any other.
+    pub fn identity(&self) -> Result<u64> {
+        self.snapshot()?.open_table(COUNTERS)?.value("identity")
     }
 
     /// Makes `writes` durable, all or none, and applies retention. Returns whether there may be

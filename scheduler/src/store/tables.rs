@@ -16,6 +16,16 @@ pub type Author = &'static str;
 /// A record's author; whether it followed the head of its chain; whether it is the one that
 /// stands for its container; and its line.
 pub type Entry = (Author, bool, bool, &'static str);
+/// Something in the depot, as JSON.
+pub type ThingKey = &'static str;
+/// A kind of thing, and the user whose quota it counts against.
+pub type Account = (u8, &'static str);
+/// Whether a blob is in the archive; the run of the scheduler that wrote it; its number there.
+pub type BlobKey = (bool, u64, u64);
+/// A part's thing, name and offset.
+pub type PartKey = (ThingKey, &'static [u8], u64);
+/// A part's blob, its length, and its size as stored.
+pub type PartValue = (BlobKey, u64, u64);
 
 pub const COUNTERS: Table<&str, u64> = Table::new("counters");
 
@@ -34,6 +44,15 @@ pub const BY_APPLICATION: Table<(Id, Arrival), ()> = Table::new("records_by_appl
 /// When each record came, and its application, with failures apart from successes.
 pub const BY_CHAIN: Table<(u8, Arrival), (u64, Id)> = Table::new("records_by_chain");
 pub const CHAINS: Table<(Author, u8), Json> = Table::new("chains");
+
+/// Each thing's owner, its last use, and what it counts for.
+pub const THINGS: Table<ThingKey, (&str, u64, u64)> = Table::new("things");
+/// What each thing counts for, by account and last use.
+pub const BY_USE: Table<(Account, u64, ThingKey), u64> = Table::new("things_by_use");
+pub const USAGE: Table<Account, u64> = Table::new("usage");
+pub const PARTS: Table<PartKey, PartValue> = Table::new("parts");
+/// The blobs that some part is in. Any other is a leftover.
+pub const BLOBS: Table<BlobKey, ()> = Table::new("blobs");
 
 pub fn key(id: ApplicationId) -> Id {
     (id.cluster, id.sequence)

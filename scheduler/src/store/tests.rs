@@ -89,7 +89,7 @@ fn a_newer_format_is_refused() {
     let transaction = store.database.begin_write().unwrap();
     transaction.open_table(COUNTERS).unwrap().insert("version", VERSION + 1).unwrap();
     transaction.commit().unwrap();
-    assert!(matches!(store.restart(START), Err(StoreError::TooNew(2))));
+    assert!(matches!(store.restart(START), Err(StoreError::TooNew(found)) if found > VERSION));
 }
 
 #[test]
