@@ -160,3 +160,100 @@ fn check_glob(glob: &str) -> Check {
     })?;
     globset::Glob::new(glob).map(drop).map_err(|error| text::line(&error.kind().to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn sound() -> v1::ContainerSpec {
+        let url = "https://example.org/a.jar?key=hush".into();
+        let resource = v1::LocalResource { name: "a 'b' %:日".into(), url, ..Default::default() };
+        let (prefix, authorization) = ("https://example.org/".into(), "Bearer hush".into());
+        v1::ContainerSpec {
+            local_resources: vec![resource],
+            credentials: vec![v1::Credential { prefix, authorization, ..Default::default() }],
+            outputs: vec!["out/**/*.{csv,png}".into()],
+            ..Default::default()
+        }
+    }
+
+    fn problem(change: impl FnOnce(&mut v1::ContainerSpec)) -> String {
+        let mut spec = sound();
+        change(&mut spec);
+        check(&spec).err().unwrap_or_default()
+    }
+
+    #[test]
+    fn each_fault_gets_one_line_that_names_it_and_no_secret() {
+        let named = |name: &str| problem(|spec| spec.local_resources[0].name = name.into());
+        let from = |url: &str| problem(|spec| spec.local_resources[0].url = url.into());
+        let prefix = |prefix: &str| problem(|spec| spec.credentials[0].prefix = prefix.into());
+        let output = |glob: &str| problem(|spec| spec.outputs[0] = glob.into());
+        let pattern = |kind: ResourceType, pattern: &str| {
+            problem(|spec| {
+                spec.local_resources[0].set_type(kind);
+                spec.local_resources[0].pattern = pattern.into();
+            })
+        };
+        let upload = format!("upload:///{}/a", "0f".repeat(32));
+        assert_eq!(from(&upload) + &from("file:///a") + &from("s3://bucket/a"), "");
+        assert_eq!(pattern(ResourceType::Pattern, "lib/.*"), "");
+        for (message, expected) in [
+            (named(""), "not empty"),
+            (named(".."), "one file"),
+            (named("a/\n"), r"'a/\n'"),
+            (named("tmp"), "has that name already"),
+            (named("launch_container.sh"), "has that name already"),
+            (named(&"n".repeat(256)), "255 bytes"),
+            (
+                problem(|spec| spec.local_resources.extend_from_within(..)),
+                "two resources are named",
+            ),
+            (problem(|spec| spec.local_resources.resize(1001, Default::default())), "1000 files"),
+            (problem(|spec| spec.local_resources[0].sha256 = "abc".into()), "64 digits"),
+            (problem(|spec| spec.local_resources[0].visibility = 9), "visibility"),
+            (from("hush"), "no URL"),
+            (from("https://bob:hush@example.org/a"), "--credentials"),
+            (from("ftp://example.org/hush"), "'ftp' is not among"),
+            (from("file://host/a"), "file:///PATH"),
+            (from("s3:///a"), "bucket"),
+            (from("upload:///abc/a"), "upload:///<SHA-256"),
+            (from(&format!("{upload}/../../{}/b", "1".repeat(64))), "upload:///<SHA-256"),
+            (pattern(ResourceType::File, "a"), "takes a pattern"),
+            (pattern(ResourceType::Pattern, "("), "no regular expression"),
+            (pattern(ResourceType::Pattern, "(a{999}){999}"), "no regular expression"),
+            (prefix("example.org"), "credential 1: its prefix must begin"),
+            (prefix("https://bob:hush@example.org"), "a password"),
+            (prefix("s3://bucket"), "s3 has no use for authorization"),
+            (problem(|spec| spec.credentials[0].authorization.clear()), "needs authorization"),
+            (problem(|spec| spec.credentials[0].authorization.push('\n')), "one line"),
+            (output(""), "empty"),
+            (output("/etc/*"), "no leading /"),
+            (output("a/../../*"), "must stay below"),
+            (output("[a"), "'[a': unclosed"),
+        ] {
+            assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+            assert!(!message.contains('\n') && !message.contains("hush"), "{message:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn junk_is_taken_or_refused_on_one_line(
+            junk in r"(upload:///|s3://|file:|\[)?[-a/.\\@:%{}\[\]\n\x00é]{0,12}",
+        ) {
+            for message in [
+                problem(|spec| spec.local_resources[0].name = junk.clone().into()),
+                problem(|spec| spec.local_resources[0].url = junk.clone()),
+                problem(|spec| spec.credentials[0].prefix = junk.clone()),
+                problem(|spec| spec.outputs[0] = junk.clone()),
+            ] {
+                prop_assert!(!message.contains(char::is_control), "{:?}", message);
+            }
+        }
+    }
+}

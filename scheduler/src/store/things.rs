@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     PRUNE_STEP, Result, Store,
+    applications::Applications,
     tables::{Account, BLOBS, BY_USE, BlobKey, PARTS, PartKey, PartValue, THINGS, ThingKey, USAGE},
 };
 
@@ -281,8 +282,8 @@ impl Store {
         Ok(freed)
     }
 
-    /// Removes a batch of what was last used before `cutoff`, or renews it if it is in use now.
-    /// Gives `None` once nothing is due.
+    /// Removes a batch of what was last used before `cutoff`, unless it is in use now or its
+    /// container has ended since. Gives `None` once nothing is due.
     pub fn expire_things(
         &self,
         kind: Kind,
@@ -301,13 +302,20 @@ impl Store {
         if due.is_empty() {
             return Ok(None);
         }
+        let applications = Applications::open(&transaction)?;
         for thing in &due {
-            if in_use(thing) {
-                things.renew(thing, now.max(cutoff))
-            } else {
-                things.remove(thing)
-            }?;
+            let application = match thing {
+                Thing::Results(of) | Thing::Logs(of) => applications.get(of.application)?,
+                Thing::Upload { .. } => None,
+            };
+            // Its end may not be stored yet, and then the store has it as live.
+            let ended = application.map(|it| it.end.map_or(now, |end| end.at));
+            match in_use(thing).then_some(now).or(ended) {
+                Some(used) if used >= cutoff => things.renew(thing, used)?,
+                _ => things.remove(thing)?,
+            }
         }
+        drop(applications);
         let freed = { things }.freed;
         transaction.commit()?;
         Ok(Some(freed))

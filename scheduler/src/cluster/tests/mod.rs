@@ -66,6 +66,26 @@ fn running(container: ContainerId, size: Resources) -> v1::ContainerStatus {
     }
 }
 
+fn localizing(container: ContainerId, size: Resources, done_bytes: u64) -> v1::ContainerStatus {
+    v1::ContainerStatus {
+        state: v1::ContainerState::Localizing.into(),
+        started_micros: 0,
+        localization: Some(v1::Localization { done_bytes, total_bytes: 0 }),
+        ..running(container, size)
+    }
+}
+
+fn health(unhealthy: bool) -> Report {
+    Report::Health(v1::Health { unhealthy, report: if unhealthy { "full\n" } else { "" }.into() })
+}
+
+/// Every submission names one of three uploads.
+fn spec(id: ApplicationId) -> v1::ContainerSpec {
+    let url = format!("upload:///{}/file", id.sequence % 3);
+    let local_resources = vec![v1::LocalResource { url, ..Default::default() }];
+    v1::ContainerSpec { local_resources, ..Default::default() }
+}
+
 struct Bench {
     cluster: Cluster,
     now: Timestamp,
@@ -109,7 +129,7 @@ impl Bench {
         let past = Past {
             start: self.cluster.next_application.cluster + 1,
             epoch: self.cluster.epoch + 1,
-            live: live.map(|it| (it.clone(), v1::ContainerSpec::default())).collect(),
+            live: live.map(|it| (it.clone(), spec(it.id()))).collect(),
             head: self.cluster.head.clone(),
         };
         self.cluster = Cluster::new(&self.cluster.config, past, self.now);
@@ -119,7 +139,7 @@ impl Bench {
         let id = self.cluster.next_application();
         self.handle(Event::Submit(
             Request { asked, leased, ..application(0).request },
-            Arc::default(),
+            spec(id).into(),
         ))?;
         Ok(self.cluster.applications[&id].application.container)
     }

@@ -141,3 +141,62 @@ fn a_stuck_container_stays_booked_until_its_own_node_ends_it() {
     bench.finish("a", id);
     assert_eq!(bench.node_a().containers, 0);
 }
+
+#[test]
+fn an_unhealthy_node_gets_no_work_but_keeps_what_it_has() {
+    let (mut bench, first) = Bench::with_container(false);
+    bench.report("a", health(true));
+    let second = bench.submit(SMALL, false).unwrap();
+    let (state, report) = (bench.node_a().state(), bench.node_a().health_report);
+    assert_eq!((state, &*report), (v1::NodeState::Unhealthy, r"full\n"));
+    let waits = |bench: &Bench| bench.cluster.describe(&bench.stored[&second]).waiting_for;
+    assert_eq!(waits(&bench), r"a healthy node: a is unhealthy (full\n)");
+    bench.join("b", size(64, 1), &[]);
+    assert!(waits(&bench).starts_with("memory:") && waits(&bench).contains("; a is unhealthy"));
+    assert!(bench.orders.is_empty() && bench.ends.is_empty());
+
+    bench.kill(first);
+    assert_eq!(bench.take_orders(), ["user_request"]);
+    bench.report("a", health(false));
+    assert_eq!(bench.take_orders(), ["launch"]);
+}
+
+#[test]
+fn progress_is_shown_but_never_stored() {
+    let (mut bench, id) = Bench::with_container(false);
+    let progress = Event::Node(node("a"), Report::Status(localizing(id, SMALL, 7)));
+    let Effects { writes, outputs } = bench.cluster.handle(bench.now, progress).unwrap();
+    let ([], [Output::Show(shown, None)]) = (&writes[..], &outputs[..]) else {
+        panic!("{writes:?}")
+    };
+    assert_eq!(bench.cluster.describe(shown).container, Some(localizing(id, SMALL, 7)));
+}
+
+#[test]
+fn one_forgotten_while_it_localized_is_launched_again_on_a_healthy_node() {
+    let (mut bench, id) = Bench::with_container(false);
+    bench.report("a", Report::Status(localizing(id, SMALL, 7)));
+    bench.join("a", NODE, &[]);
+    assert_eq!(bench.take_orders(), ["launch"]);
+
+    bench.join("b", NODE, &[]);
+    bench.register("a", NODE);
+    bench.report("a", health(true));
+    bench.report("a", Report::Inventory(Vec::new()));
+    assert_eq!(bench.take_orders(), ["launch"]);
+    assert_eq!((bench.stored[&id].node(), bench.node_a().containers), (Some(&node("b")), 0));
+}
+
+#[test]
+fn an_upload_is_its_submitters_and_served_only_for_a_live_container_that_names_it() {
+    let (mut bench, id) = Bench::with_container(false);
+    bench.restart();
+    assert!(bench.cluster.needs_upload(1000, "1") && !bench.cluster.needs_upload(1001, "1"));
+    assert_eq!(
+        (bench.cluster.uploader(id, "1"), bench.cluster.uploader(id, "2")),
+        (Some(1000), None)
+    );
+    bench.join("a", NODE, &[running(id, SMALL)]);
+    bench.finish("a", id);
+    assert!(!bench.cluster.needs_upload(1000, "1") && bench.cluster.uploader(id, "1").is_none());
+}

@@ -24,19 +24,23 @@ enum Act {
     Reboot,
     /// Carry out the oldest order.
     Obey,
+    /// Start the oldest container that is localizing.
+    Start,
     Finish,
+    SetUnhealthy(bool),
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    use Act::{Disconnect, Finish, Join, Obey, Reboot};
-    let acts = vec![Join, Join, Disconnect, Reboot, Obey, Obey, Obey, Obey, Finish, Finish];
+    use Act::{Disconnect, Finish, Join, Obey, Reboot, SetUnhealthy, Start};
+    let mut acts = vec![Join, Join, Disconnect, Reboot, Obey, Obey, Obey, Obey, Finish, Finish];
+    acts.extend([Start, Start, SetUnhealthy(true), SetUnhealthy(false)]);
     let step = prop_oneof![
         6 => (0..600u64, 0..3u64, any::<bool>())
             .prop_map(|(mib, cpus, leased)| Step::Submit { mib, cpus, leased }),
         2 => any::<Index>().prop_map(Step::Kill),
         2 => (1..20u64).prop_map(Step::Pass),
         1 => Just(Step::Restart),
-        16 => (0..NODES.len(), prop::sample::select(acts)).prop_map(|(n, act)| Step::On(n, act)),
+        22 => (0..NODES.len(), prop::sample::select(acts)).prop_map(|(n, act)| Step::On(n, act)),
     ];
     prop::collection::vec(step, 0..150)
 }
@@ -45,6 +49,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 #[derive(Default)]
 struct Machine {
     connected: bool,
+    unhealthy: bool,
     held: BTreeMap<ContainerId, Resources>,
     unsent_records: Vec<ContainerId>,
 }
@@ -57,6 +62,7 @@ struct World {
 
 impl World {
     fn step(&mut self, step: Step) {
+        let placed: BTreeMap<_, _> = self.placements().collect();
         match step {
             Step::Submit { mib, cpus, leased } => drop(self.bench.submit(size(mib, cpus), leased)),
             Step::Kill(pick) if !self.bench.stored.is_empty() => {
@@ -69,11 +75,22 @@ impl World {
             Step::On(n, act) => self.act(n, act),
         }
         for (n, (name, ..)) in NODES.iter().enumerate() {
-            if self.bench.cluster.node_state(&node(name)) != Some(v1::NodeState::Running) {
+            if !self.bench.cluster.is_connected(&node(name)) {
                 self.cut(n);
             }
         }
+        for (id, n) in self.placements() {
+            let is_new = placed.get(&id) != Some(&n);
+            assert!(!(is_new && self.machines[n].unhealthy), "{id} went to an unhealthy node");
+        }
         self.audit();
+    }
+
+    fn placements(&self) -> impl Iterator<Item = (ContainerId, usize)> {
+        self.bench.stored.iter().filter_map(|(&id, application)| {
+            let on = application.node()?.as_str();
+            Some((id, NODES.iter().position(|(name, ..)| *name == on)?))
+        })
     }
 
     fn cut(&mut self, n: usize) {
@@ -89,8 +106,12 @@ impl World {
                 let machine = &mut self.machines[n];
                 machine.connected = true;
                 self.bench.register(name, size(mib, cpus));
+                self.bench.report(name, health(machine.unhealthy));
                 machine.unsent_records.drain(..).for_each(|id| self.bench.finish(name, id));
-                let held = machine.held.iter().map(|(&id, &size)| running(id, size));
+                let held = machine.held.iter().map(|(&id, &size)| {
+                    let started = self.reported_started.contains(&id);
+                    if started { running(id, size) } else { localizing(id, size, 1) }
+                });
                 self.bench.report(name, Report::Inventory(held.collect()));
             }
             Act::Disconnect => self.bench.report(name, Report::Disconnected),
@@ -99,6 +120,11 @@ impl World {
                 self.bench.report(name, Report::Disconnected);
             }
             Act::Obey => self.obey(n),
+            Act::Start => self.start(n),
+            Act::SetUnhealthy(unhealthy) => {
+                self.machines[n].unhealthy = unhealthy;
+                self.bench.report(name, health(unhealthy));
+            }
             Act::Finish => {
                 let oldest = self.machines[n].held.keys().next().copied();
                 oldest.into_iter().for_each(|id| self.finish(n, id));
@@ -115,16 +141,27 @@ impl World {
             Kind::Launch(launch) => {
                 let (id, granted) =
                     (launch.container.parse().unwrap(), launch.spec.unwrap().resources);
-                assert!(self.reported_started.insert(id), "{id} was started twice");
+                assert!(!self.reported_started.contains(&id), "{id} was started twice");
+                let is_held = self.machines.iter().any(|machine| machine.held.contains_key(&id));
+                assert!(!is_held, "{id} is on a node already");
                 self.machines[n].held.insert(id, granted.into());
                 assert!(
                     total(&self.machines[n].held).fits_in(size(mib, cpus)),
                     "{name} is overrun"
                 );
-                self.bench.report(name, Report::Status(running(id, granted.into())));
+                self.bench.report(name, Report::Status(localizing(id, granted.into(), 0)));
             }
             Kind::Stop(stop) => self.finish(n, stop.container.parse().unwrap()),
             order => panic!("{order:?}"),
+        }
+    }
+
+    fn start(&mut self, n: usize) {
+        let Machine { connected: true, held, .. } = &self.machines[n] else { return };
+        if let Some((&id, &size)) = held.iter().find(|(id, _)| !self.reported_started.contains(id))
+        {
+            self.reported_started.insert(id);
+            self.bench.report(NODES[n].0, Report::Status(running(id, size)));
         }
     }
 
@@ -138,7 +175,7 @@ impl World {
     }
 
     fn audit(&self) {
-        let Cluster { rm, applications, holdings, .. } = &self.bench.cluster;
+        let Cluster { rm, applications, holdings, uploads, .. } = &self.bench.cluster;
         for ((name, mib, cpus), machine) in NODES.into_iter().zip(&self.machines) {
             let room = rm.room(&node(name));
             assert_eq!(room.allocated, total(&room.bookings));
@@ -157,6 +194,9 @@ impl World {
                 None => assert!(rm.waiting_for(application.size).is_some(), "it waits for nothing"),
             }
         }
+        let mut named = Uploads::default();
+        applications.values().for_each(|it| named.hold(it.application.request.submitter, &it.spec));
+        assert_eq!(*uploads, named);
         assert_eq!(self.bench.ends.len() + applications.len(), self.bench.stored.len());
         assert!(!applications.is_empty() || holdings.values().all(|it| *it == Holdings::default()));
     }
@@ -176,7 +216,10 @@ proptest! {
         steps.into_iter().for_each(|step| world.step(step));
 
         // With the faults over, all that is left waiting is what no node could hold.
-        (0..NODES.len()).for_each(|n| world.step(Step::On(n, Act::Join)));
+        for n in 0..NODES.len() {
+            world.step(Step::On(n, Act::SetUnhealthy(false)));
+            world.step(Step::On(n, Act::Join));
+        }
         while !world.bench.orders.is_empty() || world.machines.iter().any(|it| !it.held.is_empty()) {
             for n in 0..NODES.len() {
                 world.step(Step::On(n, Act::Obey));

@@ -1,6 +1,8 @@
 //! The whole scheduler over a real socket, with this test as both client and node.
 #![cfg(test)]
 
+mod files;
+
 use std::{thread, time::Duration};
 
 use heddle_proto::{
@@ -170,16 +172,15 @@ async fn script(channel: Channel) {
     assert_eq!(next(&mut events).await, Some(Event::Record(lost)));
 }
 
-#[tokio::test]
-async fn a_scheduler_serves_a_client_and_a_node_and_exits_when_idle() {
+/// Runs a scheduler for one script, and waits for it to exit when idle.
+async fn play(config: Config, script: impl AsyncFnOnce(Channel)) {
     let home = tempfile::tempdir().unwrap();
     let socket = home.path().join("deep".repeat(30)).join("scheduler.sock");
     let config = Config {
         state_dir: home.path().join("state"),
         socket: socket.clone(),
         exit_when_idle: Some(Span::secs(2)),
-        node_timeout: Span::secs(2),
-        ..Config::default()
+        ..config
     };
     let scheduler = thread::spawn(|| heddle_scheduler::run(config));
     let test = async {
@@ -195,4 +196,9 @@ async fn a_scheduler_serves_a_client_and_a_node_and_exits_when_idle() {
     };
     tokio::time::timeout(Duration::from_secs(60), test).await.unwrap();
     scheduler.join().unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_scheduler_serves_a_client_and_a_node_and_exits_when_idle() {
+    play(Config { node_timeout: Span::secs(2), ..Config::default() }, script).await;
 }
