@@ -5,13 +5,26 @@ use std::path::PathBuf;
 use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, UserName};
 use serde::{Deserialize, Serialize};
 
+use crate::{
+    health,
+    localize::{
+        self,
+        config::{CacheSettings, FetchSettings},
+    },
+    logs,
+};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The host's name if unset.
     pub name: Option<NodeName>,
     pub state_dir: PathBuf,
-    /// More directories that containers see as empty, as they do `state_dir`.
+    /// For work directories and the cache. Empty means `local` in `state_dir`.
+    pub local_dirs: Vec<PathBuf>,
+    /// Empty means `userlogs` in `state_dir`.
+    pub log_dirs: Vec<PathBuf>,
+    /// More directories that containers see as empty, as they do all of the above.
     pub hide: Vec<PathBuf>,
     /// The scheduler's Unix socket.
     pub scheduler: PathBuf,
@@ -30,6 +43,10 @@ pub struct Config {
     pub exit_when_alone: Option<Span>,
     pub policy: Policy,
     pub containers: Containers,
+    pub cache: CacheSettings,
+    pub fetch: FetchSettings,
+    pub logs: logs::Settings,
+    pub health: health::Settings,
     pub audit: Audit,
 }
 
@@ -59,9 +76,12 @@ pub struct Containers {
     /// The share of the machine's CPUs that all containers together may use.
     pub cpu_percent: u8,
     pub max_pids: u64,
-    /// A container's stdout and stderr together.
+    /// A container's stdout, stderr and log directory together.
     pub log_limit: Bytes,
-    pub keep_logs: Span,
+    /// The space that a work directory may take.
+    pub work_dir_limit: Option<Bytes>,
+    /// How long a work directory outlasts its container.
+    pub keep_work_dirs: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +94,10 @@ pub struct Audit {
 }
 
 impl Config {
+    pub(crate) fn localize(&self) -> localize::Settings {
+        localize::Settings { cache: self.cache.clone(), fetch: self.fetch.clone() }
+    }
+
     /// The first setting whose value makes no sense, and what is wrong with it.
     pub fn fault(&self) -> Option<(&'static str, &'static str)> {
         let containers = &self.containers;
@@ -96,8 +120,18 @@ impl Config {
                 "must be at least 1",
             ),
             (containers.max_pids > 0, "containers.max_pids", "must be above 0"),
+            (
+                containers.work_dir_limit != Some(Bytes(0)),
+                "containers.work_dir_limit",
+                "must be above 0",
+            ),
         ];
-        rules.into_iter().find(|(holds, ..)| !holds).map(|(_, key, problem)| (key, problem))
+        let broken = rules.into_iter().find(|(holds, ..)| !holds);
+        broken
+            .map(|(_, key, problem)| (key, problem))
+            .or(self.localize().fault())
+            .or(self.logs.fault())
+            .or(self.health.fault())
     }
 }
 
@@ -106,6 +140,8 @@ impl Default for Config {
         Self {
             name: None,
             state_dir: "/var/lib/heddle/node".into(),
+            local_dirs: Vec::new(),
+            log_dirs: Vec::new(),
             hide: Vec::new(),
             scheduler: "/run/heddle/scheduler.sock".into(),
             agent_uid: heddle_proto::daemon::AGENT_UID,
@@ -117,6 +153,10 @@ impl Default for Config {
             exit_when_alone: None,
             policy: Policy::default(),
             containers: Containers::default(),
+            cache: CacheSettings::default(),
+            fetch: FetchSettings::default(),
+            logs: logs::Settings::default(),
+            health: health::Settings::default(),
             audit: Audit::default(),
         }
     }
@@ -148,7 +188,8 @@ impl Default for Containers {
             cpu_percent: 100,
             max_pids: 4096,
             log_limit: Bytes::gib(10),
-            keep_logs: Span::days(7),
+            work_dir_limit: None,
+            keep_work_dirs: Span::secs(0),
         }
     }
 }
@@ -160,6 +201,36 @@ impl Default for Audit {
             keep_successes: Span::days(7),
             max_failures_size: Bytes::gib(4),
             max_successes_size: Bytes::gib(1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../configs/agent.toml");
+
+    #[test]
+    fn the_example_shows_the_defaults() {
+        let config: Config = heddle_proto::daemon::config::load(EXAMPLE.as_ref()).unwrap();
+        assert_eq!((config.fault(), config), (None, Config::default()));
+    }
+
+    #[test]
+    fn the_example_shows_every_setting() {
+        let example = std::fs::read_to_string(EXAMPLE).unwrap().replace("\n# ", "\n");
+        let mut tables = vec![serde_json::to_value(Config::default()).unwrap()];
+        while let Some(Value::Object(table)) = tables.pop() {
+            for (key, value) in table {
+                if value.is_object() {
+                    tables.push(value);
+                } else {
+                    assert!(example.contains(&format!("\n{key} = ")), "{key}");
+                }
+            }
         }
     }
 }

@@ -1,6 +1,8 @@
 //! A failed operation, with what was being attempted.
 
-use std::fmt::Display;
+use std::{fmt::Display, path::Path};
+
+use heddle_proto::text;
 
 /// Nobody branches on why the node failed to make a directory or mount: they only need to be told.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +18,11 @@ impl OsError {
     pub fn new(action: impl Display, reason: impl Display) -> Self {
         Self { action: action.to_string(), error: reason.to_string().into() }
     }
+}
+
+/// A path that a tenant may have chosen, fit for a message.
+pub fn shown(path: impl AsRef<Path>) -> String {
+    text::line(&text::shorten(&path.as_ref().to_string_lossy(), 500))
 }
 
 pub trait Context<T> {

@@ -1,4 +1,4 @@
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 
 use heddle_proto::{
     ApplicationId, Bytes, Cause, ContainerId, Resources, Timestamp,
@@ -51,18 +51,8 @@ impl Node {
     ) -> [v1::ChainHead; 1] {
         let mut writer = Writer::open(&self.dir(), Chain::Failures, retention).unwrap();
         for sequence in applications {
-            let container =
-                ContainerId { application: application(sequence), attempt: 1, epoch: 0, number: 1 };
             let now = Timestamp::now() + DAY * days_apart * sequence;
-            let record = Record::new(
-                container,
-                "alice".parse().unwrap(),
-                Job::default(),
-                Resources::default(),
-                Cause::Timeout,
-                now,
-            );
-            writer.append(vec![record], now).unwrap();
+            writer.append(vec![record(sequence, now)], now).unwrap();
         }
         [writer.head.to_wire(Chain::Failures)]
     }
@@ -73,6 +63,13 @@ impl Node {
             .map(|sealed| sealed.unwrap().record.application.sequence)
             .collect()
     }
+}
+
+fn record(sequence: u32, now: Timestamp) -> Record {
+    let container =
+        ContainerId { application: application(sequence), attempt: 1, epoch: 0, number: 1 };
+    let user = "alice".parse().unwrap();
+    Record::new(container, user, Job::default(), Resources::default(), Cause::Timeout, now)
 }
 
 fn application(sequence: u32) -> ApplicationId {
@@ -117,6 +114,32 @@ fn the_size_of_a_chain_is_bounded() {
     let size: u64 = node.files().iter().map(|file| file.metadata().unwrap().len()).sum();
     assert!((10_000..22_000).contains(&size), "{size}");
     assert_eq!(node.archive().verify(&heads).flaw, "");
+}
+
+#[test]
+fn only_the_segment_being_written_has_a_reserve_and_has_it_from_the_start() {
+    let node = Node::new();
+    let has_reserve = |file: &PathBuf| file.metadata().unwrap().blocks() * 512 >= 2 << 20;
+    let reserves = || node.files().iter().map(has_reserve).collect::<Vec<_>>();
+    node.write(AMPLE, [], 0);
+    assert_eq!(reserves(), [true]);
+    node.write(AMPLE, 1..=3, 2);
+    assert_eq!(reserves(), [false, false, true]);
+}
+
+#[test]
+fn a_segment_that_cannot_be_made_costs_no_record() {
+    let node = Node::new();
+    let mut writer = Writer::open(&node.dir(), Chain::Failures, AMPLE).unwrap();
+    let obstacle = Segment { chain: Chain::Failures, first: 2 }.path(&node.dir());
+    fs::create_dir(&obstacle).unwrap();
+    for sequence in 1..=3 {
+        let now = Timestamp::now() + DAY * 2 * sequence;
+        writer.append(vec![record(sequence, now)], now).unwrap();
+    }
+    fs::remove_dir(obstacle).unwrap();
+    assert_eq!((node.kept(0), node.files().len()), (vec![1, 2, 3], 2));
+    assert_eq!(node.archive().verify(&[]).flaw, "");
 }
 
 proptest! {

@@ -13,12 +13,20 @@ use heddle_proto::{
     Bytes, Timestamp,
     audit::{Chain, Head, Record, Sealed},
 };
+use rustix::{
+    fs::{FallocateFlags, fallocate},
+    io::Errno,
+};
 
 use super::segment::{Index, Segment};
 
 /// Retention drops whole segments, so a segment is closed at a small size or after a day.
 const SEGMENT_AGE: Duration = Duration::from_secs(86_400);
 const SEGMENT_SIZE: Bytes = Bytes::mib(2);
+/// The segment being written has at least this much of the disk set aside, beyond its end. So when
+/// a job fills the disk, the containers beside it still get their records.
+const RESERVE: Bytes = Bytes::mib(2);
+const RESERVE_STEP: Bytes = Bytes(512 << 10);
 
 #[derive(Clone, Copy)]
 pub struct Retention {
@@ -37,6 +45,8 @@ pub struct Writer {
     /// Oldest first. The last is the one being written.
     segments: VecDeque<Extent>,
     opened: Timestamp,
+    /// How far the last segment has its blocks.
+    reserved: Bytes,
 }
 
 struct Extent {
@@ -61,6 +71,7 @@ impl Writer {
             kept_from: 1,
             segments: VecDeque::new(),
             opened: Timestamp::now(),
+            reserved: Bytes(0),
         };
         let segments = Segment::list(dir, chain)?;
         if let Some(newest) = segments.last() {
@@ -82,6 +93,13 @@ impl Writer {
                 modified: metadata.modified()?.into(),
             });
         }
+        // The first record needs its reserve too. If the disk is already full, appending says so.
+        let _ = match writer.segments.back().map(|last| (last.segment, last.size)) {
+            Some((last, size)) => {
+                writer.open_segment(last).and_then(|file| writer.reserve(&file, size))
+            }
+            None => writer.begin_segment(Timestamp::now()).map(drop),
+        };
         Ok(writer)
     }
 
@@ -105,9 +123,12 @@ impl Writer {
         }
         let text: String = sealed.iter().flat_map(|sealed| [&sealed.line, "\n"]).collect();
         let before = file.metadata()?.len();
-        file.write_all(text.as_bytes())
-            .and_then(|()| file.sync_data())
-            .inspect_err(|_| drop(file.set_len(before)))?;
+        let _ = self.reserve(&file, Bytes(before + text.len() as u64));
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_data()).inspect_err(|_| {
+            // This gives up the reserve as well.
+            self.reserved = Bytes(0);
+            let _ = file.set_len(before);
+        })?;
 
         if let Some(current) = self.segments.back_mut() {
             (current.size, current.modified) = (Bytes(before + text.len() as u64), now);
@@ -123,23 +144,57 @@ impl Writer {
 
     /// It is opened anew each time: had somebody replaced it, records would go where none can read.
     fn current_file(&mut self, now: Timestamp) -> io::Result<File> {
-        let open = |segment: Segment| {
-            File::options().append(true).create(true).open(segment.path(&self.dir))
+        let Some(&Extent { segment: current, size, .. }) = self.segments.back() else {
+            return self.begin_segment(now);
         };
-        let segment = Segment { chain: self.chain, first: self.head.sequence + 1 };
-        if let Some(current) = self.segments.back() {
-            let is_due = current.size >= SEGMENT_SIZE.min(Bytes(self.retention.size.0 / 4))
-                || now.since(self.opened) >= SEGMENT_AGE;
-            if !is_due || current.segment >= segment {
-                return open(current.segment);
-            }
-            let _ = self.index(current.segment);
+        let is_due = size >= SEGMENT_SIZE.min(Bytes(self.retention.size.0 / 4))
+            || now.since(self.opened) >= SEGMENT_AGE;
+        // If the disk has no room for a new segment, the old one still has its reserve.
+        if is_due
+            && current.first <= self.head.sequence
+            && let Ok(file) = self.begin_segment(now)
+        {
+            let _ = self.give_up_reserve(current);
+            let _ = self.index(current);
+            return Ok(file);
         }
-        let file = open(segment)?;
-        File::open(&self.dir)?.sync_all()?;
+        if size == Bytes(0) {
+            self.opened = now;
+        }
+        self.open_segment(current)
+    }
+
+    fn open_segment(&self, segment: Segment) -> io::Result<File> {
+        File::options().append(true).create(true).open(segment.path(&self.dir))
+    }
+
+    fn begin_segment(&mut self, now: Timestamp) -> io::Result<File> {
+        let segment = Segment { chain: self.chain, first: self.head.sequence + 1 };
+        let file = self.open_segment(segment)?;
+        let reserved = set_aside(&file, RESERVE + RESERVE_STEP)
+            // A chain's only segment is better without a reserve than not there.
+            .or_else(|error| if self.segments.is_empty() { Ok(Bytes(0)) } else { Err(error) })
+            .and_then(|reserved| File::open(&self.dir)?.sync_all().map(|()| reserved))
+            .inspect_err(|_| drop(fs::remove_file(segment.path(&self.dir))))?;
         self.segments.push_back(Extent { segment, size: Bytes(0), modified: now });
-        self.opened = now;
+        (self.opened, self.reserved) = (now, reserved);
         Ok(file)
+    }
+
+    /// Tops up the reserve beyond `size`, a step at a time so that few appends pay for it.
+    fn reserve(&mut self, file: &File, size: Bytes) -> io::Result<()> {
+        if self.reserved < size + RESERVE {
+            self.reserved = set_aside(file, size + RESERVE + RESERVE_STEP)?;
+        }
+        Ok(())
+    }
+
+    fn give_up_reserve(&self, closed: Segment) -> io::Result<()> {
+        let file = File::options().write(true).open(closed.path(&self.dir))?;
+        let before = file.metadata()?;
+        file.set_len(before.len())?;
+        // Retention goes by this.
+        file.set_modified(before.modified()?)
     }
 
     fn index(&self, closed: Segment) -> io::Result<()> {
@@ -171,6 +226,14 @@ impl Writer {
             .take(self.segments.len().saturating_sub(1))
             .take_while(is_expired)
             .count()
+    }
+}
+
+/// Gives a file its blocks up to `end`, where the file system can, and leaves its size as it is.
+fn set_aside(file: &File, end: Bytes) -> io::Result<Bytes> {
+    match fallocate(file, FallocateFlags::KEEP_SIZE, 0, end.0) {
+        Ok(()) | Err(Errno::OPNOTSUPP) => Ok(end),
+        Err(errno) => Err(errno.into()),
     }
 }
 

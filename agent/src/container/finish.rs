@@ -1,4 +1,5 @@
-//! After a container is empty: its record is made durable, and all else of it is removed.
+//! After a container is empty: its results are sent, its record is made durable, and all else of
+//! it is given back.
 
 use std::{
     fs::{self, File},
@@ -7,25 +8,92 @@ use std::{
 };
 
 use heddle_proto::{
-    Bytes, ContainerId, Timestamp,
-    audit::{OutputSize, Record},
+    Cause, ContainerId, ExitStatus, Timestamp,
+    audit::{Record, Results},
     daemon::Dir,
-    text,
-    v1::OutputStream,
+    text, v1,
 };
 
 use super::{
-    Node,
-    verdict::{self, Ending},
+    Holdings, Node,
+    registry::Inbox,
+    seat::Seat,
+    verdict::{self, Ending, KeeperFate},
 };
 use crate::{
-    dirs,
-    ipc::{executor::Request, journal::Plan},
+    dirs::{self, Disk},
+    ipc::{
+        executor::{Files, Request},
+        journal::{Entry, Plan},
+    },
+    results,
+    tenant_files::Root,
 };
 
-pub async fn record(node: &Arc<Node>, plan: &Plan, ending: Ending) {
+/// For a container that had a keeper: deals with what it wrote, and then makes its record.
+pub async fn collect(
+    node: &Arc<Node>,
+    plan: &Plan,
+    mut held: Holdings,
+    mut ending: Ending,
+    mut inbox: Inbox,
+) {
+    let (container, outcome) = (plan.container, &mut ending.outcome);
+    outcome.timeline.empty.get_or_insert_with(Timestamp::now);
+    if let Some(seat) = held.seat.filter(|_| ending.keeper != KeeperFate::Reported) {
+        let disks = Arc::clone(&node.disks);
+        outcome.output = node.on_disk(move |_| seat.output_size(&disks, container)).await;
+    }
+    let results = match held.collected.take() {
+        Some(results) => results,
+        None if outcome.refusal.is_some() => Results::None,
+        None if plan.outputs.is_empty() && outcome.left.is_empty() => Results::None,
+        None if plan.outputs.is_empty() => Results::Discarded { files: outcome.left.clone() },
+        None => {
+            // Readers get the last of the output, and then wait for the record.
+            inbox.orders.close();
+            inbox
+                .progress
+                .send_modify(|now| (now.output, now.input.closed) = (outcome.output, true));
+            send_results(node, plan, held.seat).await
+        }
+    };
+    drop(inbox);
+    record(node, plan, held, ending, results).await;
+}
+
+async fn send_results(node: &Arc<Node>, plan: &Plan, seat: Option<Seat>) -> Results {
     let container = plan.container;
-    let record = verdict::draw(plan, &node.name, ending, Timestamp::now());
+    let root = match seat {
+        _ if !plan.cwd.as_os_str().is_empty() => Root::Path(plan.cwd.clone()),
+        Some(seat) => Root::Work(seat.local, container),
+        None => return Results::Failed { reason: "its node no longer uses its disk".into() },
+    };
+    node.registry.update(container, |status| {
+        (status.state, status.stuck) = (v1::ContainerState::Collecting.into(), Vec::new());
+    });
+    let (files, depot) = (&node.tenant_files, &node.depot);
+    let results = results::collect(files, depot, &plan.user, container, root, &plan.outputs).await;
+    if let Err(error) = node.note(container, Entry::Collected(results.clone())).await {
+        tracing::warn!(%container, "cannot write its journal: {error}");
+    }
+    results
+}
+
+pub async fn record(
+    node: &Arc<Node>,
+    plan: &Plan,
+    held: Holdings,
+    ending: Ending,
+    results: Results,
+) {
+    let container = plan.container;
+    let record = Record { results, ..verdict::draw(plan, &node.name, ending, Timestamp::now()) };
+    if may_be_down_to_its_files(&record) {
+        held.leases.into_iter().for_each(|lease| lease.suspect());
+    } else {
+        drop(held.leases);
+    }
     let store = async {
         // Until this works, as on a full disk, the journal stays and the resources stay booked.
         while let Err(error) = node.recorder.append(record.clone()).await {
@@ -33,7 +101,8 @@ pub async fn record(node: &Arc<Node>, plan: &Plan, ending: Ending) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     };
-    tokio::join!(release(node, plan, node.registry.vacate(container.application)), store);
+    tokio::join!(vacate(node, plan, held.seat), store);
+    node.logs.finish(container);
     node.on_disk(move |state| {
         forget(state, container);
         announce(&record);
@@ -41,34 +110,40 @@ pub async fn record(node: &Arc<Node>, plan: &Plan, ending: Ending) {
     .await;
 }
 
-pub async fn release(node: &Node, plan: &Plan, last_of_application: bool) {
-    let request = Request::Release {
-        container: plan.container,
-        user: plan.user.clone(),
-        last_of_application,
+fn may_be_down_to_its_files(record: &Record) -> bool {
+    matches!(record.cause, Cause::Exited | Cause::Crashed | Cause::LaunchFailed)
+        && record.exit_status != ExitStatus(0)
+}
+
+/// Removes the cgroup, and the work directory unless the node keeps that for a while.
+async fn vacate(node: &Arc<Node>, plan: &Plan, seat: Option<Seat>) {
+    let (user, container) = (plan.user.clone(), plan.container);
+    let keeps = !node.config.containers.keep_work_dirs.0.is_zero();
+    if let Some(seat) = seat.filter(|_| keeps) {
+        let path =
+            node.disks.local[seat.local.0].at(dirs::application(&user, container.application));
+        let _ = node.on_disk(|_| File::open(path)?.set_modified(SystemTime::now())).await;
+    }
+    let files = if node.registry.vacate(container.application) {
+        node.cache.end_application(container.application);
+        Files::Application(user, container.application)
+    } else {
+        Files::Work(user, container)
     };
-    if let Err(error) = node.ask_executor(request, &[]).await {
-        tracing::error!(container = %plan.container, "{error}");
+    release(node, container, seat.filter(|_| !keeps).map(|seat| (seat.local, files))).await;
+}
+
+pub async fn release(node: &Node, container: ContainerId, files: Option<(Disk, Files)>) {
+    let request = Request::Release { container: Some(container), files };
+    if let Err(error) = node.executor.ask(request, &[]).await {
+        tracing::error!(%container, "{error}");
     }
 }
 
-/// Removes what a later agent would adopt it by, and starts the clock on its logs.
+/// Removes what a later agent would adopt it by.
 pub fn forget(state: &Dir, container: ContainerId) {
-    let _ = File::open(state.at(dirs::application_logs(container.application)))
-        .and_then(|logs| logs.set_modified(SystemTime::now()));
     let _ = fs::remove_file(state.at(dirs::keeper_socket(container)));
     let _ = fs::remove_file(state.at(dirs::journal(container)));
-}
-
-pub fn output_size(state: &Dir, container: ContainerId) -> OutputSize {
-    let size = |stream| {
-        Bytes(fs::metadata(state.at(dirs::output(container, stream))).map_or(0, |file| file.len()))
-    };
-    OutputSize {
-        stdout_bytes: size(OutputStream::Stdout),
-        stderr_bytes: size(OutputStream::Stderr),
-        lost_bytes: Bytes(0),
-    }
 }
 
 /// Every end but a plain exit also goes to the daemon's log, and so to the journal.

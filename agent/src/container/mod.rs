@@ -2,34 +2,46 @@
 //! no other:
 //!
 //! ```text
-//! launch or adopt -> Starting -> Running -> Killing -> Stuck
-//!                       |           |          |         |
-//!                       +-----------+----------+---------+--> verdict, release, record
+//! launch -> Localizing -> Starting -> Running -> Killing -> Stuck
+//!               |            |           |          |         |
+//!               |            |           +----------+---------+--> Collecting
+//!               |            |                                         |
+//!               +------------+-----------------------------------------+--> verdict, release, record
 //! ```
 
+mod adopt;
 mod environment;
 mod finish;
+mod leftovers;
 mod plan;
+mod quota;
 mod registry;
+mod resources;
+mod seat;
+mod shell;
 mod start;
 mod supervise;
 mod verdict;
 
-use std::{os::fd::BorrowedFd, path::PathBuf, sync::Arc};
+use std::{fs::File, io, path::PathBuf, sync::Arc};
 
-use heddle_proto::{Bytes, Mode, NodeName, daemon::Dir};
+pub use adopt::adopt_all;
+use heddle_proto::{Bytes, ContainerId, Mode, NodeName, audit::Results, daemon::Dir};
+pub use leftovers::{Leftovers, sweep};
 pub use registry::{Event, Handle, Registry};
-pub use start::{adopt_all, launch};
-use tokio::sync::Mutex;
+pub use start::launch;
 
 use crate::{
     Config,
     audit::Recorder,
-    ipc::{
-        AsyncChannel,
-        executor::{Reply, Request},
-    },
+    depot::Depot,
+    dirs::{self, Disks},
+    health::Health,
+    ipc::{executor::Executor, journal::Entry},
+    localize::{Cache, Lease},
+    logs::Logs,
     probe::Traces,
+    tenant_files::TenantFiles,
 };
 
 /// What every container's task shares.
@@ -43,19 +55,34 @@ pub struct Node {
     pub traces: Option<Traces>,
     /// How far the probes' count of one address space can be off.
     pub count_error: Bytes,
-    pub executor: Mutex<AsyncChannel<Request, Reply>>,
+    pub executor: Executor,
     pub recorder: Recorder,
     pub registry: Arc<Registry>,
+    pub disks: Arc<Disks>,
+    pub health: Arc<Health>,
+    pub cache: Arc<Cache>,
+    pub logs: Arc<Logs>,
+    pub tenant_files: TenantFiles,
+    pub depot: Depot,
+    pub leftovers: Leftovers,
+}
+
+/// What a container has on the node's disks, which is given back when it ends.
+#[derive(Default)]
+struct Holdings {
+    seat: Option<seat::Seat>,
+    leases: Vec<Lease>,
+    /// Its results, if an earlier agent has sent them.
+    collected: Option<Results>,
 }
 
 impl Node {
-    pub async fn ask_executor(&self, request: Request, descriptors: &[BorrowedFd<'_>]) -> Reply {
-        let executor = self.executor.lock().await;
-        let exchange = async {
-            executor.send(&request, descriptors).await?;
-            executor.receive().await
+    /// Adds to a container's journal, which outlasts the agent but not the machine.
+    async fn note(self: &Arc<Self>, container: ContainerId, entry: Entry) -> io::Result<()> {
+        let append = move |state: &Dir| {
+            entry.append_to(&File::options().append(true).open(state.at(dirs::journal(container)))?)
         };
-        exchange.await.unwrap_or_else(|error| Err(format!("cannot reach the executor: {error}")))
+        self.on_disk(append).await
     }
 
     /// Runs work that touches the disk on another thread, so that no decision waits for it.

@@ -1,5 +1,7 @@
 //! Settles a container's limits from what was asked and what the node allows.
 
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
 use heddle_proto::{
     Mode, ParseError, Resources, Signal, Span, Timestamp,
     audit::{Job, Settings, Warning},
@@ -55,6 +57,8 @@ pub fn settle(
         limit_is_default: launch.default_memory,
         settings,
         allocated: Timestamp(launch.allocated_micros),
+        outputs: spec.outputs.clone(),
+        cwd: OsStr::from_bytes(&spec.cwd).into(),
     })
 }
 

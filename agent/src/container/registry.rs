@@ -6,14 +6,15 @@ use std::{
 };
 
 use heddle_proto::{
-    ApplicationId, ContainerId,
+    ApplicationId, ContainerId, Resources,
     audit::{OutputSize, Sealed},
     v1,
 };
 use tokio::sync::{Notify, broadcast, mpsc, watch};
 
 use crate::ipc::{
-    executor::CgroupId,
+    executor::{CgroupId, Limits},
+    journal::Plan,
     keeper::{Decision, InputProgress, Order},
 };
 
@@ -24,7 +25,7 @@ pub enum Event {
     Recorded(Arc<Sealed>),
 }
 
-/// How far a container's streams have come. Its channel closes when the container is empty.
+/// How far a container's streams have come. Its channel closes just before its record is made.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
     pub output: OutputSize,
@@ -80,7 +81,8 @@ impl Registry {
     }
 
     /// `None` if the container is here already.
-    pub(super) fn admit(&self, container: ContainerId, size: v1::Resources) -> Option<Inbox> {
+    pub(super) fn admit(&self, plan: &Plan) -> Option<Inbox> {
+        let (container, Limits { memory, cpus, .. }) = (plan.container, plan.limits);
         let mut table = self.table();
         if table.entries.contains_key(&container) {
             return None;
@@ -98,7 +100,7 @@ impl Registry {
         let status = v1::ContainerStatus {
             container: container.to_string(),
             state: v1::ContainerState::Starting.into(),
-            resources: Some(size),
+            resources: Some(Resources { memory, cpus }.into()),
             ..Default::default()
         };
         table.entries.insert(container, Entry { handle, status, cgroup: None });

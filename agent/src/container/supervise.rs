@@ -71,11 +71,11 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Returns when the container is empty.
-    pub async fn run(mut self, mut inbox: Inbox) -> Ending {
+    pub async fn run(mut self, inbox: &mut Inbox) -> Ending {
         let mut connection = self.first_connection.take();
         let saw_keeper = connection.is_some();
         while let Some(channel) = connection {
-            match self.converse(channel, &mut inbox).await {
+            match self.converse(channel, inbox).await {
                 Ok(outcome) => return Ending { spared: self.spared, ..Ending::reported(outcome) },
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::error!(container = %self.plan.container, "cannot understand its keeper: {error}");
@@ -277,7 +277,7 @@ impl<'a> Supervisor<'a> {
         let container = self.plan.container;
         let cgroup =
             self.node.containers_cgroup.as_ref().map(|parent| parent.join(container.to_string()));
-        let (outcome, output) = self
+        let outcome = self
             .node
             .on_disk(move |state| {
                 let outcome = Journal::parse(
@@ -289,7 +289,7 @@ impl<'a> Supervisor<'a> {
                 {
                     cgroup.await_empty(Duration::from_secs(2));
                 }
-                (outcome, super::finish::output_size(state, container))
+                outcome
             })
             .await;
         if let Some(outcome) = outcome {
@@ -304,7 +304,6 @@ impl<'a> Supervisor<'a> {
         let outcome = Outcome {
             decision: self.kill.map(|(decision, _)| decision),
             observed,
-            output,
             ..Outcome::default()
         };
         Ending {

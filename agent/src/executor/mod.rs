@@ -3,9 +3,11 @@
 //! It has one thread and no network, so it forks fast and safely. It does the job of YARN's setuid
 //! `container-executor`, and like that it distrusts the agent.
 
+mod layout;
 mod remove;
 mod requests;
 mod supervise;
+mod walk;
 
 use std::{fs, path::PathBuf};
 
@@ -23,7 +25,7 @@ use nix::{
 };
 
 use crate::{
-    Config, dirs,
+    Config,
     error::{Context, OsError, OsResult},
     host::{self, Host},
     keeper::Site,
@@ -39,6 +41,11 @@ const SLICE_NANOS: u64 = 500_000;
 pub enum Error {
     #[error("the setting {key} {problem}")]
     Setting { key: &'static str, problem: &'static str },
+    #[error(
+        "{} cannot be a local or log directory: each must be Heddle's alone, and hold neither another nor the state_dir",
+        .0.display()
+    )]
+    SharedDisk(PathBuf),
     #[error(
         "this node is in {found} mode, but require_mode asks for {required} with probes: `heddle doctor` says what it lacks"
     )]
@@ -62,7 +69,7 @@ pub fn run(mut config: Config) -> Result<(), Error> {
         .and_then(|()| fs::canonicalize(&config.state_dir))
         .doing(action)?;
     let _lock = Role::Executor.claim(&config.state_dir)?;
-    dirs::prepare(&config.state_dir, geteuid().is_root().then_some(config.agent_uid))?;
+    layout::prepare(&mut config)?;
 
     let signals = supervise::block_signals()?;
     let mut host = Host::establish(&config, Some(&config.state_dir.join("cgroup")));
@@ -106,7 +113,10 @@ fn prepare(config: &Config, host: &Host) -> Result<(Site, service::Setup), Error
     };
     let site = Site {
         state_dir: config.state_dir.clone(),
-        hidden: hidden(config)?,
+        local_dirs: config.local_dirs.clone(),
+        log_dirs: config.log_dirs.clone(),
+        hidden: layout::hidden(config)?,
+        keeps_work_dirs: !config.containers.keep_work_dirs.0.is_zero(),
         policy: config.policy.clone(),
         agent_uid: config.agent_uid,
         owner: (geteuid(), getegid()),
@@ -118,21 +128,6 @@ fn prepare(config: &Config, host: &Host) -> Result<(Site, service::Setup), Error
 fn host_name() -> OsResult<NodeName> {
     const ACTION: &str = "name the node after its host";
     gethostname().doing(ACTION)?.to_string_lossy().parse().doing(ACTION)
-}
-
-/// The state directory and whatever else is to be hidden, less those that lie inside another.
-fn hidden(config: &Config) -> OsResult<Vec<PathBuf>> {
-    let resolve =
-        |path: &PathBuf| fs::canonicalize(path).doing(format_args!("hide {}", path.display()));
-    let mut paths =
-        config.hide.iter().chain([&config.state_dir]).map(resolve).collect::<OsResult<Vec<_>>>()?;
-    // A container needs the root, and has its own of the others.
-    paths.retain(|path| {
-        !["/", "/tmp", "/var/tmp", "/dev/shm"].iter().any(|needed| path.as_os_str() == *needed)
-    });
-    paths.sort();
-    paths.dedup_by(|inner, outer| inner.starts_with(outer));
-    Ok(paths)
 }
 
 /// Asks for the CPU first and the OOM killer last. The agent and the keepers inherit this, and

@@ -3,21 +3,24 @@
 
 use std::{
     fs,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::PathBuf,
     time::Duration,
 };
 
-use heddle_proto::{ContainerId, daemon::Dir};
+use heddle_proto::{ContainerId, UserName, daemon::Dir, v1::OutputStream};
 
-use super::remove::remove_tree;
+use super::{remove::remove_tree, walk};
 use crate::{
     Config,
     cgroup::Cgroup,
-    dirs,
+    dirs::{self, Disk},
     error::{Context, OsError, OsResult},
     host::Host,
-    ipc::executor::{CgroupId, KeeperFiles, Launch, Limits, Reply, Request},
+    ipc::{
+        executor::{CgroupId, Files, KeeperFiles, Launch, Limits, Reply, Request},
+        walk::Walk,
+    },
     keeper::{self, Site},
     sys::process::{Birth, set_priority, spawn},
 };
@@ -33,18 +36,11 @@ impl Handler<'_> {
         let result = match request {
             Request::Launch(launch) => self.launch(&launch, descriptors),
             Request::Adopt { container, limits } => self.adopt(container, &limits),
-            Request::Release { container, user, last_of_application } => {
-                let files = if last_of_application {
-                    dirs::application(&user, container.application)
-                } else {
-                    dirs::work(&user, container)
-                };
-                let busy = self.release_cgroup(container);
-                self.remove_later(busy, files, Some(dirs::logs(container)))
+            Request::Release { container, files } => {
+                let busy = container.and_then(|container| self.release_cgroup(container));
+                self.remove_later(busy, files, &descriptors).map(|()| None)
             }
-            Request::RemoveLogs(application) => {
-                self.remove_later(None, dirs::application_logs(application), None)
-            }
+            Request::Walk { user, walk } => self.walk(&user, &walk, descriptors).map(|()| None),
         };
         result.map_err(|error| error.to_string())
     }
@@ -108,13 +104,17 @@ impl Handler<'_> {
         fs::remove_dir(cgroup.path()).is_err().then_some(cgroup)
     }
 
-    /// Forks a helper that removes `cgroup` once it is empty, then `tree`, then `if_empty`.
+    /// Forks a helper that removes `cgroup` once it is empty, and then `files`. It holds `waiters`
+    /// open until it is done.
     fn remove_later(
         &self,
         cgroup: Option<Cgroup>,
-        tree: PathBuf,
-        if_empty: Option<PathBuf>,
-    ) -> OsResult<Option<CgroupId>> {
+        files: Option<(Disk, Files)>,
+        waiters: &[OwnedFd],
+    ) -> OsResult<()> {
+        if cgroup.is_none() && files.is_none() {
+            return Ok(());
+        }
         let remove = || -> OsResult<()> {
             let _ = set_priority(0, 0);
             if let Some(cgroup) = &cgroup {
@@ -123,25 +123,48 @@ impl Handler<'_> {
                 fs::remove_dir(cgroup.path())
                     .doing(format_args!("remove {}", cgroup.path().display()))?;
             }
-            let action = format!("remove {}", self.site.state_dir.join(&tree).display());
-            let state = Dir::open(&self.site.state_dir).doing(&action)?;
-            remove_tree(&state, &tree).doing(&action)?;
-            if let Some(Ok((parent, name))) =
-                if_empty.as_ref().map(|path| dirs::open_parent(&state, path))
-            {
-                let _ = rustix::fs::unlinkat(parent, name, rustix::fs::AtFlags::REMOVEDIR);
-            }
+            files.map_or(Ok(()), |(disk, files)| remove_files(self.site, disk, &files))
+        };
+        let keep = cgroup.iter().map(Cgroup::as_fd).chain(waiters.iter().map(AsFd::as_fd));
+        self.fork_helper(keep.collect(), || {
+            remove().inspect_err(|error| tracing::error!("{error}")).is_err().into()
+        })
+    }
+
+    fn walk(&self, user: &UserName, what: &Walk, descriptors: Vec<OwnedFd>) -> OsResult<()> {
+        let [agent] = <[OwnedFd; 1]>::try_from(descriptors)
+            .map_err(|_| OsError::new("start a helper", "its socket did not arrive"))?;
+        self.fork_helper(vec![agent.as_fd()], || {
+            agent.try_clone().map_or(1, |agent| walk::run(self.site, user, what, agent))
+        })
+    }
+
+    /// Among the keepers, a helper is waited for when the node stops.
+    fn fork_helper(&self, keep: Vec<BorrowedFd>, helper: impl FnOnce() -> u8) -> OsResult<()> {
+        let cgroup = self.host.cgroups.as_ref().ok().map(|tree| tree.keepers.as_fd());
+        spawn(Birth { cgroup, keep, ..Birth::default() }, helper).map(drop).doing("start a helper")
+    }
+}
+
+fn remove_files(site: &Site, disk: Disk, files: &Files) -> OsResult<()> {
+    let remove = |root: &Dir, tree: PathBuf| {
+        remove_tree(root, &tree).doing(format_args!("remove {}", root.path().join(&tree).display()))
+    };
+    match *files {
+        Files::Work(ref user, container) => {
+            remove(&site.open_local(disk)?, dirs::work(user, container))
+        }
+        Files::Application(ref user, application) => {
+            remove(&site.open_local(disk)?, dirs::application(user, application))
+        }
+        Files::Logs(container) => {
+            let root = site.open_logs(disk)?;
+            // The output goes last, so that what a crash leaves is still known for a container's.
+            remove(&root, dirs::logs(container))?;
+            remove(&root, dirs::output(container, OutputStream::Stderr))?;
+            remove(&root, dirs::output(container, OutputStream::Stdout))?;
+            let _ = fs::remove_dir(root.at(dirs::application_logs(container.application)));
             Ok(())
-        };
-        // Among the keepers, it is waited for when the node stops.
-        let keepers = self.host.cgroups.as_ref().ok().map(|tree| tree.keepers.as_fd());
-        let birth = Birth {
-            cgroup: keepers,
-            keep: cgroup.iter().map(Cgroup::as_fd).collect(),
-            ..Birth::default()
-        };
-        spawn(birth, || remove().inspect_err(|error| tracing::error!("{error}")).is_err().into())
-            .doing("start a helper")?;
-        Ok(None)
+        }
     }
 }

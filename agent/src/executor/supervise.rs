@@ -19,7 +19,7 @@ use nix::{
     unistd::{Gid, Pid, Uid, getpid, getppid, setgroups, setresgid, setresuid},
 };
 
-use super::{Error, requests::Handler};
+use super::{Error, layout, requests::Handler};
 use crate::{
     Config,
     error::{Context, OsResult},
@@ -118,11 +118,12 @@ impl Agent {
             let state_dir = &setup.config.state_dir;
             let _lock = Role::Agent.claim(state_dir)?;
             let state = Dir::open(state_dir).doing(format_args!("open {}", state_dir.display()))?;
+            let disks = layout::open_disks(&setup.config).doing("open the node's disks")?;
             let channel =
                 theirs.as_fd().try_clone_to_owned().doing("open the channel to the executor")?;
             confine(host.privileged.then_some(setup.config.agent_uid), executor)
                 .doing("drop the agent's privilege")?;
-            Ok(service::run(setup, state, channel.into(), probes)?)
+            Ok(service::run(setup, state, disks, channel.into(), probes)?)
         };
         let birth = Birth {
             cgroup: host.cgroups.as_ref().ok().map(|tree| tree.daemons.as_fd()),

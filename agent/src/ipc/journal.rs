@@ -1,22 +1,24 @@
 //! A live container's journal: what a later agent needs in order to adopt it or explain its end.
 //!
 //! It is a sequence of CBOR values, appended to by both the agent and the keeper. It is removed
-//! once the audit record is durable.
+//! once the audit record is durable. It holds no credential, and no value from the environment.
 
 use std::{
     fs::File,
     io::{self, Write},
+    path::PathBuf,
 };
 
 use heddle_proto::{
     ContainerId, Timestamp, UserName,
-    audit::{Job, Settings, Spared},
+    audit::{Job, Results, Settings, Spared},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
-    executor::Limits,
+    executor::{Limits, Place},
     keeper::{Decision, Outcome},
+    walk::raw_path,
 };
 
 /// A container as the agent set out to run it.
@@ -29,17 +31,36 @@ pub struct Plan {
     pub limit_is_default: bool,
     pub settings: Settings,
     pub allocated: Timestamp,
+    /// The globs for its results.
+    #[serde(default)]
+    pub outputs: Vec<String>,
+    /// Empty if the command starts in its work directory.
+    #[serde(default, with = "raw_path")]
+    pub cwd: PathBuf,
+}
+
+/// A container's local and log directory. By path, since a restart may find the settings changed.
+#[derive(Serialize, Deserialize)]
+pub struct Placement {
+    #[serde(with = "raw_path")]
+    pub local: PathBuf,
+    #[serde(with = "raw_path")]
+    pub logs: PathBuf,
 }
 
 /// The variants' names version the format: a changed entry takes a new name.
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
     Planned(Box<Plan>),
+    Placed(Placement),
+    Leased(Vec<Place>),
     /// The keeper is about to start the command, so it must not be started again.
     Starting,
     Spared(Spared),
     Decided(Decision),
     Ended(Box<Outcome>),
+    /// Its work directory may be gone, so its results must not be collected again.
+    Collected(Results),
 }
 
 impl Entry {
@@ -54,10 +75,13 @@ impl Entry {
 #[derive(Default)]
 pub struct Journal {
     pub plan: Option<Plan>,
+    pub placement: Option<Placement>,
+    pub leased: Vec<Place>,
     pub started: bool,
     pub spared: Option<Spared>,
     pub decision: Option<Decision>,
     pub outcome: Option<Outcome>,
+    pub results: Option<Results>,
 }
 
 impl Journal {
@@ -67,6 +91,9 @@ impl Journal {
         while let Ok(entry) = ciborium::from_reader(&mut bytes) {
             match entry {
                 Entry::Planned(plan) => journal.plan = Some(*plan),
+                Entry::Placed(placement) => journal.placement = Some(placement),
+                Entry::Leased(places) => journal.leased = places,
+                Entry::Collected(results) => journal.results = Some(results),
                 Entry::Starting => journal.started = true,
                 Entry::Spared(spared) => journal.spared = Some(spared),
                 Entry::Decided(decision) => journal.decision = journal.decision.or(Some(decision)),

@@ -3,7 +3,7 @@
 //! A keeper outlives upgrades, so an agent meets older ones: add fields with defaults, and raise
 //! [`VERSION`] for any other change.
 
-use std::time::Duration;
+use std::{ffi::OsString, time::Duration};
 
 use heddle_proto::{
     Bytes, Cause, Signal, Timestamp,
@@ -14,6 +14,8 @@ use heddle_proto::{
 };
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+
+use super::executor::Place;
 
 pub const VERSION: u32 = 1;
 
@@ -30,6 +32,14 @@ pub struct Task {
     pub grace: Duration,
     pub term_first: bool,
     pub log_limit: Bytes,
+    pub links: Vec<CacheLink>,
+}
+
+/// A cache entry, and its name in the work directory.
+#[derive(Serialize, Deserialize)]
+pub struct CacheLink {
+    pub name: OsString,
+    pub place: Place,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,6 +89,12 @@ pub struct Decision {
     pub by: Decider,
     pub rule: String,
     pub at: Timestamp,
+}
+
+impl Decision {
+    pub fn by_agent(cause: Cause, rule: String) -> Self {
+        Self { cause, by: Decider::Agent, rule, at: Timestamp::now() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +157,8 @@ pub struct Outcome {
     pub last_within_limit: Option<Timestamp>,
     pub oom: OomEvents,
     pub observed: Option<Observed>,
+    /// The first few things that the command left in its work directory.
+    pub left: Vec<String>,
 }
 
 /// From the cgroup's `memory.events`.

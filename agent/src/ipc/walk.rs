@@ -35,6 +35,7 @@ pub struct Entry {
     /// The permission bits, without the type.
     pub mode: u32,
     pub size: u64,
+    /// A file with several names has its space counted under the first.
     pub disk_bytes: u64,
     pub modified: Timestamp,
     pub changed: Timestamp,

@@ -5,12 +5,14 @@
 
 mod census;
 mod evidence;
+mod folders;
 mod gauge;
 mod input;
 mod kill;
 mod link;
 mod output;
 mod sandbox;
+mod script;
 mod supervise;
 mod task;
 mod tenant;
@@ -18,18 +20,20 @@ mod tenant;
 use std::{fs::File, io::BufReader, path::PathBuf};
 
 use caps::{CapSet, Capability, CapsHashSet};
-use heddle_proto::Timestamp;
+use heddle_proto::{Timestamp, daemon::Dir};
 use nix::{
     sched::CloneFlags,
     sys::prctl,
     unistd::{Gid, Pid, Uid, setpgid},
 };
 
-use self::{census::HostPids, evidence::Witness, link::Link, supervise::Keeper, tenant::Tenant};
+pub use self::tenant::Tenant;
+use self::{census::HostPids, evidence::Witness, folders::Home, link::Link, supervise::Keeper};
 use crate::{
     cgroup::Cgroup,
     config::Policy,
-    error::{Context, OsResult},
+    dirs::Disk,
+    error::{Context, OsError, OsResult},
     ipc::{
         executor::{KeeperFiles, Launch},
         journal::Entry,
@@ -41,13 +45,34 @@ use crate::{
 /// What all of a node's keepers have in common. It comes from the executor, never from the agent.
 pub struct Site {
     pub state_dir: PathBuf,
+    pub local_dirs: Vec<PathBuf>,
+    pub log_dirs: Vec<PathBuf>,
     /// Directories that a container sees as empty, but for its own.
     pub hidden: Vec<PathBuf>,
+    /// Work directories outlast their containers, for their tenants to look into.
+    pub keeps_work_dirs: bool,
     pub policy: Policy,
     pub agent_uid: u32,
     /// The executor's ids, which a new user namespace no longer shows.
     pub owner: (Uid, Gid),
     pub namespaces: CloneFlags,
+}
+
+impl Site {
+    pub fn open_local(&self, disk: Disk) -> OsResult<Dir> {
+        open_disk(&self.local_dirs, disk)
+    }
+
+    pub fn open_logs(&self, disk: Disk) -> OsResult<Dir> {
+        open_disk(&self.log_dirs, disk)
+    }
+}
+
+/// By path, since only what was opened in a mount namespace can be mounted there.
+fn open_disk(paths: &[PathBuf], disk: Disk) -> OsResult<Dir> {
+    let path =
+        paths.get(disk.0).ok_or_else(|| OsError::new("open a disk", "the node has no such"))?;
+    Dir::open(path).doing(format_args!("open {}", path.display()))
 }
 
 /// A keeper's whole life, in a process that the executor has just forked.
@@ -64,25 +89,28 @@ pub fn run(
 
     let KeeperFiles { listener, task, journal, stdout, stderr } = files;
     let mut link = Link::new(listener);
-    let start = || -> Result<Keeper, Refusal> {
+    let start = || -> Result<(Keeper, Home), Refusal> {
         let host_pids = HostPids::open()?;
         sandbox::map_own_ids(site)?;
         let tenant = Tenant::admit(&launch.user, site)?;
-        let cwd = sandbox::build(site, launch, &tenant)?;
+        let task = read_task(task)?;
+        let home = sandbox::build(site, launch, &task.links, &tenant)?;
         let localized = Timestamp::now();
         let open = |log: &File| log.try_clone().doing("open the command's logs");
         let logs = [open(stdout)?, open(stderr)?];
         let pipes = task::Pipes::new(&tenant)?;
         shed_privilege(site)?;
 
-        let task = read_task(task)?;
         Entry::Starting.append_to(journal).doing("write the container's journal")?;
-        let first = task::start(&task, &tenant, &cwd, pipes, cgroup)?;
+        let first = task::start(&task, &tenant, &home, pipes, cgroup)?;
         let witness = Witness { cgroup, traces, host_pids };
-        Ok(Keeper::new(&task, first, logs, launch.limits.memory, witness, localized)?)
+        Ok((Keeper::new(&task, first, logs, launch.limits.memory, witness, localized)?, home))
     };
     let outcome = match start() {
-        Ok(keeper) => keeper.supervise(&mut link),
+        Ok((keeper, home)) => {
+            let outcome = keeper.supervise(&mut link);
+            Outcome { left: home.left_behind(), ..outcome }
+        }
         Err(refusal) => Outcome { refusal: Some(refusal), ..Outcome::default() },
     };
     link.deliver(outcome, journal);

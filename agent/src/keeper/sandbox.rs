@@ -1,4 +1,4 @@
-//! A container's directories and its view of the file system.
+//! A container's view of the file system.
 //!
 //! This runs as root among directories that a tenant or the agent can write, so it walks by
 //! descriptor and follows no link. Nothing is handed to the tenant until every mount is made.
@@ -12,22 +12,28 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use heddle_proto::{Bytes, daemon::Dir, text};
+use heddle_proto::Bytes;
 use nix::{
     mount::{MsFlags, mount},
     sched::CloneFlags,
 };
 use rustix::{
-    fs::{CWD, Mode, fchmod, fstat, mkdirat},
-    io::Errno,
+    fs::{CWD, fstat},
     mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
 };
 
-use super::{Site, tenant::Tenant};
+use super::{
+    Site,
+    folders::{Folders, Home},
+    tenant::Tenant,
+};
 use crate::{
-    dirs,
-    error::{Context, OsError, OsResult},
-    ipc::executor::Launch,
+    error::{Context, OsError, OsResult, shown},
+    ipc::{
+        executor::{Launch, Scope},
+        keeper::CacheLink,
+    },
+    sys,
 };
 
 /// In a new user namespace, stays who we were.
@@ -46,20 +52,13 @@ pub fn map_own_ids(site: &Site) -> OsResult<()> {
         .doing("set up a user namespace")
 }
 
-/// Returns the directory in which the command starts.
-pub fn build(site: &Site, launch: &Launch, tenant: &Tenant) -> OsResult<PathBuf> {
+pub fn build(site: &Site, launch: &Launch, links: &[CacheLink], tenant: &Tenant) -> OsResult<Home> {
     let cwd = launch.cwd.as_ref().map(|cwd| open_cwd(cwd.as_ref(), site, tenant)).transpose()?;
-    let folders = Folders::make(site, launch, tenant)?;
+    let folders = Folders::make(site, launch, links, tenant)?;
     if !site.namespaces.is_empty() {
         mount_view(site, launch, &folders, cwd.as_ref())?;
     }
-    for folder in [&folders.tmp, &folders.work, &folders.application, &folders.logs] {
-        tenant.give(folder).doing("hand the tenant its directories")?;
-    }
-    Ok(cwd.map_or_else(
-        || site.state_dir.join(dirs::work(&launch.user, launch.container)),
-        |cwd| cwd.path,
-    ))
+    folders.hand_over(tenant, cwd.map(|cwd| cwd.path))
 }
 
 struct Cwd {
@@ -69,7 +68,7 @@ struct Cwd {
 }
 
 fn open_cwd(given: &Path, site: &Site, tenant: &Tenant) -> OsResult<Cwd> {
-    let action = format!("run in {}", text::line(&given.to_string_lossy()));
+    let action = format!("run in {}", shown(given));
     let open = || {
         let handle = File::options()
             .read(true)
@@ -88,46 +87,11 @@ fn open_cwd(given: &Path, site: &Site, tenant: &Tenant) -> OsResult<Cwd> {
     if !tenant.with_file_rights(|| rustix::fs::stat(&path).is_ok_and(same))? {
         return Err(OsError::new(action, "the tenant has no ordinary path to it"));
     }
-    if path.starts_with(&site.state_dir) {
+    let mut own = site.local_dirs.iter().chain(&site.log_dirs).chain([&site.state_dir]);
+    if own.any(|folder| path.starts_with(folder)) {
         return Err(OsError::new(action, "it is inside the node's own state"));
     }
     Ok(Cwd { handle, path })
-}
-
-struct Folders {
-    application: OwnedFd,
-    work: OwnedFd,
-    tmp: OwnedFd,
-    logs: OwnedFd,
-}
-
-impl Folders {
-    fn make(site: &Site, launch: &Launch, tenant: &Tenant) -> OsResult<Self> {
-        let (user, container) = (&launch.user, launch.container);
-        let state =
-            Dir::open(&site.state_dir).doing(format_args!("open {}", site.state_dir.display()))?;
-        let make = |path: &Path, mode, may_be_tenants: bool| {
-            let attempt = || {
-                let (parent, name) = dirs::open_parent(&state, path)?;
-                mkdirat(&parent, name, Mode::from_raw_mode(mode))
-                    .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
-                let folder = dirs::open_beneath(&parent, name.as_ref())?;
-                let owner = fstat(&folder)?.st_uid;
-                let expected = owner == site.owner.0.as_raw()
-                    || may_be_tenants && owner == tenant.uid.as_raw();
-                if expected { Ok(folder) } else { Err(Errno::EXIST) }
-            };
-            attempt().doing(format_args!("make {}", site.state_dir.join(path).display()))
-        };
-        make(&dirs::user(user), 0o711, false)?;
-        make(&dirs::applications(user), 0o711, false)?;
-        let application = make(&dirs::application(user, container.application), 0o700, true)?;
-        let work = make(&dirs::work(user, container), 0o700, false)?;
-        let tmp = make(&dirs::work(user, container).join("tmp"), 0o700, false)?;
-        // Programs expect this of /tmp, and the work directory above it keeps others out.
-        fchmod(&tmp, Mode::from_raw_mode(0o1777)).doing("open up the container's tmp")?;
-        Ok(Self { application, work, tmp, logs: make(&dirs::logs(container), 0o700, false)? })
-    }
 }
 
 /// One thing to put over a path. At the same path, later kinds go on top.
@@ -152,24 +116,35 @@ fn mount_view(site: &Site, launch: &Launch, folders: &Folders, cwd: Option<&Cwd>
         fs::canonicalize("/dev/shm")
             .map(|path| (path, Layer::SharedMemory(launch.limits.ceiling()))),
     );
-    layers.extend(site.hidden.iter().map(|path| (path.clone(), Layer::Blank)));
+    // A disk that has failed has nothing to show, and must not fail a launch on another.
+    layers.extend(
+        site.hidden.iter().filter(|path| path.is_dir()).map(|path| (path.clone(), Layer::Blank)),
+    );
     if let Some(cwd) =
         cwd.filter(|cwd| layers.iter().any(|(covered, _)| cwd.path.starts_with(covered)))
     {
         layers.push((cwd.path.clone(), Layer::Restored(detach(&cwd.handle)?)));
     }
-    let application = dirs::application(&launch.user, launch.container.application);
-    layers.push((site.state_dir.join(application), Layer::Restored(detach(&folders.application)?)));
-    layers.push((
-        site.state_dir.join(dirs::logs(launch.container)),
-        Layer::Restored(detach(&folders.logs)?),
-    ));
+    for (scope, entry) in &folders.entries {
+        let tree = detach(entry)?;
+        let action = format!("mount {} read-only", shown(&entry.path));
+        sys::make_read_only(tree.as_fd()).doing(&action)?;
+        if *scope == Scope::Application {
+            // Its path is not ours to trust, so it is covered in place, and comes along below.
+            let flags =
+                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+            move_mount(tree, "", entry, "", flags).doing(&action)?;
+        } else {
+            layers.push((entry.path.clone(), Layer::Restored(tree)));
+        }
+    }
+    for folder in [&folders.application, &folders.logs] {
+        layers.push((folder.path.clone(), Layer::Restored(detach(folder)?)));
+    }
 
     layers.sort_by_key(|(path, _)| path.components().count());
     for (path, layer) in layers {
-        layer
-            .put_over(&path)
-            .doing(format_args!("mount {}", text::line(&path.to_string_lossy())))?;
+        layer.put_over(&path).doing(format_args!("mount {}", shown(&path)))?;
     }
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
     mount(Some("proc"), "/proc", Some("proc"), flags, None::<&str>).doing("mount /proc")

@@ -24,7 +24,7 @@ use nix::{
 };
 use serde_bytes::ByteBuf;
 
-use super::tenant::Tenant;
+use super::{folders::Home, script, tenant::Tenant};
 use crate::{
     cgroup::Cgroup,
     error::{Context, OsError, OsResult},
@@ -86,7 +86,7 @@ impl RefusalPipe {
 pub fn start(
     task: &Task,
     tenant: &Tenant,
-    cwd: &Path,
+    home: &Home,
     pipes: Pipes,
     cgroup: Option<&Cgroup>,
 ) -> OsResult<First> {
@@ -106,7 +106,7 @@ pub fn start(
             .and(dup2_stderr(&stderr))
             .doing("connect the command's streams");
         let Err(mut refusal) =
-            redirected.map_err(Refusal::from).and_then(|()| become_command(task, tenant, cwd));
+            redirected.map_err(Refusal::from).and_then(|()| become_command(task, tenant, home));
         // It must fit the pipe, which nobody reads until we are gone.
         refusal.reason = text::shorten(&refusal.reason, 1000);
         ciborium::into_writer(&refusal, &report).is_ok().into()
@@ -122,9 +122,12 @@ pub fn start(
     })
 }
 
-fn become_command(task: &Task, tenant: &Tenant, cwd: &Path) -> Result<Infallible, Refusal> {
+fn become_command(task: &Task, tenant: &Tenant, home: &Home) -> Result<Infallible, Refusal> {
     reset_inheritance()?;
     tenant.assume()?;
+    // It is only an aid, so a launch goes on without it.
+    let _ = script::write(task, home);
+    let cwd = &home.cwd;
     std::env::set_current_dir(cwd).map_err(|error| {
         OsError::new(
             format!("enter {}", text::line(&cwd.to_string_lossy())),

@@ -6,6 +6,7 @@ use heddle_proto::{UserName, text};
 use nix::unistd::{
     Gid, Uid, User, fchown, getgrouplist, setfsgid, setfsuid, setgroups, setresgid, setresuid,
 };
+use rustix::fs::{XattrFlags, fsetxattr};
 
 use super::Site;
 use crate::{
@@ -79,6 +80,19 @@ impl Tenant {
 
     pub fn give(&self, file: impl AsFd) -> nix::Result<()> {
         self.groups.as_ref().map_or(Ok(()), |_| fchown(file, Some(self.uid), Some(self.gid)))
+    }
+
+    /// Lets this tenant, and no other, pass through a folder that stays the agent's.
+    pub fn let_through(&self, folder: impl AsFd) -> rustix::io::Result<()> {
+        const VERSION: u32 = 2;
+        // The owner, this user, the group, the mask and everyone else, each with its rights.
+        let entries = [(0x01, 7), (0x02, 1), (0x04, 0), (0x10, 1), (0x20, 0)];
+        let words =
+            entries.iter().flat_map(|(tag, rights)| [tag | rights << 16, self.uid.as_raw()]);
+        let list: Vec<u8> = [VERSION].into_iter().chain(words).flat_map(u32::to_le_bytes).collect();
+        self.groups.as_ref().map_or(Ok(()), |_| {
+            fsetxattr(folder, "system.posix_acl_access", &list, XattrFlags::empty())
+        })
     }
 
     /// Runs `action` with the tenant's rights to files, and no more.

@@ -1,36 +1,35 @@
-//! Answers the scheduler's calls, which carry clients' output and input, and check the audit.
+//! Answers the scheduler's calls, which carry clients' output, input and logs, manage the cache and
+//! check the audit.
 
-use std::{
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use heddle_proto::{
     ContainerId,
-    daemon::Dir,
     v1::{
         self, OutputStream, call::Kind as Question, node_message::Kind as Out,
         reply::Kind as Answer,
     },
 };
 use serde_bytes::ByteBuf;
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 
 use super::link::Outbox;
 use crate::{
     audit::Archive,
     container::{Handle, Node},
-    dirs,
     ipc::keeper::{MAX_INPUT, Order},
 };
 
+const NO_SUCH_ID: &str = "that is no container's id";
 const MAX_CALLS: usize = 8192;
 /// How long a reader is kept waiting for output before it is told that there is none yet.
 const LONG_POLL: Duration = Duration::from_secs(20);
 /// An order can be lost with its connection, so it is repeated until it is answered.
 const REPEAT: Duration = Duration::from_secs(5);
+
+/// Each may take a helper process, and be slow. So unlike a reader of output, it holds no place in
+/// the node's stream meanwhile.
+static LOG_READERS: Semaphore = Semaphore::const_new(16);
 
 /// The calls in hand. They end with the stream that they came by.
 #[derive(Default)]
@@ -50,10 +49,25 @@ impl Calls {
                     await_output(&node, &read).await;
                     // The place in the queue comes first, which bounds the output held in memory.
                     let Ok(place) = outbox.reserve().await else { return };
-                    let is_live = handle(&node, &read.container).is_some();
-                    return place.send(reply(
-                        node.on_disk(move |state| read_output(state, &read, is_live)).await,
-                    ));
+                    let answer = read_output(&node, &read).await;
+                    return place.send(reply(answer.map_or_else(Answer::Error, Answer::Output)));
+                }
+                Some(Question::ReadLogFile(read)) => {
+                    let Ok(_turn) = LOG_READERS.acquire().await else { return };
+                    let answer = read_log(&node, &read.container, &read.name, read.offset).await;
+                    let answer =
+                        answer.map_or_else(Answer::Error, |data| Answer::Chunk(v1::Chunk { data }));
+                    return drop(outbox.send(reply(answer)).await);
+                }
+                Some(Question::ListLogs(container)) => {
+                    let Ok(_turn) = LOG_READERS.acquire().await else { return };
+                    match container.parse() {
+                        Ok(container) => Answer::LogFiles(node.logs.list(container).await),
+                        Err(_) => Answer::Error(NO_SUCH_ID.into()),
+                    }
+                }
+                Some(Question::Cache(command)) => {
+                    Answer::CacheEntries(node.cache.manage(command).await)
                 }
                 Some(Question::WriteInput(write)) => {
                     Answer::InputClosed(write_input(&node, write).await.is_none())
@@ -73,7 +87,7 @@ fn handle(node: &Node, container: &str) -> Option<Handle> {
     node.registry.handle(container.parse().ok()?)
 }
 
-/// Returns when there may be something to read, or the container is empty.
+/// Returns when there may be something to read, or the container has ended.
 async fn await_output(node: &Node, read: &v1::ReadOutput) {
     let Some(mut handle) = handle(node, &read.container).filter(|_| read.wait) else { return };
     let position = read.position.unwrap_or_default();
@@ -83,47 +97,40 @@ async fn await_output(node: &Node, read: &v1::ReadOutput) {
             if size.stdout_bytes.0 > position.stdout || size.stderr_bytes.0 > position.stderr {
                 return Some(());
             }
-            handle.orders.send(Order::AwaitOutput).await.ok()?;
+            // While its results are being sent, it takes no orders.
+            let _ = handle.orders.send(Order::AwaitOutput).await;
             handle.progress.changed().await.ok()?;
         }
     };
     let _ = timeout(LONG_POLL, wait).await;
 }
 
-fn read_output(state: &Dir, read: &v1::ReadOutput, is_live: bool) -> Answer {
-    let Ok(container) = read.container.parse::<ContainerId>() else {
-        return Answer::Error("that is no container's id".into());
-    };
+async fn read_output(node: &Node, read: &v1::ReadOutput) -> Result<v1::OutputPieces, String> {
     let position = read.position.unwrap_or_default();
-    let piece = |(stream, offset): (OutputStream, u64)| {
-        let mut file = File::open(state.at(dirs::output(container, stream)))?;
-        let mut data = Vec::with_capacity(
-            file.metadata()?.len().saturating_sub(offset).min(v1::MAX_PIECE as u64) as usize,
-        );
-        if data.capacity() > 0 {
-            file.seek(SeekFrom::Start(offset))?;
-            file.take(v1::MAX_PIECE as u64).read_to_end(&mut data)?;
-        }
-        Ok(v1::Output { stream: stream.into(), offset, data })
+    let piece = async |stream: OutputStream, name: &[u8], offset| {
+        let data = read_log(node, &read.container, name, offset).await?;
+        Ok::<_, String>(v1::Output { stream: stream.into(), offset, data })
     };
-    let pieces: io::Result<Vec<_>> =
-        [(OutputStream::Stdout, position.stdout), (OutputStream::Stderr, position.stderr)]
-            .into_iter()
-            .map(piece)
-            .collect();
-    match pieces {
-        Ok(pieces) => Answer::Output(v1::OutputPieces {
-            pieces: pieces.into_iter().filter(|piece| !piece.data.is_empty()).collect(),
-        }),
-        // Its files are not made yet.
-        Err(error) if error.kind() == io::ErrorKind::NotFound && is_live => {
-            Answer::Output(v1::OutputPieces::default())
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Answer::Error("its node no longer keeps its output".into())
-        }
-        Err(error) => Answer::Error(format!("its node cannot read its output: {error}")),
-    }
+    let (stdout, stderr) = tokio::try_join!(
+        piece(OutputStream::Stdout, b"stdout", position.stdout),
+        piece(OutputStream::Stderr, b"stderr", position.stderr),
+    )?;
+    let pieces = [stdout, stderr].into_iter().filter(|piece| !piece.data.is_empty());
+    Ok(v1::OutputPieces { pieces: pieces.collect() })
+}
+
+async fn read_log(
+    node: &Node,
+    container: &str,
+    name: &[u8],
+    offset: u64,
+) -> Result<Vec<u8>, String> {
+    let container: ContainerId = container.parse().map_err(|_| NO_SUCH_ID)?;
+    // One that has yet to be given a disk has no files.
+    let is_starting = |status: v1::ContainerStatus| status.state() == v1::ContainerState::Starting;
+    let was_starting = node.registry.status(container).is_some_and(is_starting);
+    let data = node.logs.read(container, name, offset).await;
+    data.or_else(|error| if was_starting { Ok(Vec::new()) } else { Err(error) })
 }
 
 /// `None` once the container takes no more.

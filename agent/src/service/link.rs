@@ -113,6 +113,7 @@ impl Session {
         tokio::select! {
             biased;
             result = obey(node, inbound, &outbox) => result,
+            result = report_health(node, &outbox) => result,
             result = report(node, &welcome, &outbox) => result,
             result = beat => result,
         }
@@ -146,6 +147,15 @@ async fn obey(
             Some(In::Call(call)) => calls.answer(node, call, outbox).await,
             Some(In::Welcome(_)) | None => {}
         }
+    }
+}
+
+async fn report_health(node: &Node, outbox: &Outbox) -> Result<Infallible, Status> {
+    let mut reports = node.health.report();
+    loop {
+        let health = reports.borrow_and_update().clone();
+        outbox.send(Out::Health(health)).await.map_err(closed)?;
+        reports.changed().await.map_err(closed)?;
     }
 }
 

@@ -2,24 +2,27 @@
 
 mod calls;
 mod link;
-mod log_retention;
 
 use std::{future, path::PathBuf, sync::Arc};
 
 use heddle_proto::{Mode, NodeName, Resources, daemon::Dir, v1};
-use tokio::sync::Mutex;
 
 use crate::{
     Config,
     audit::Recorder,
-    container::{self, Node, Registry},
-    dirs,
+    container::{self, Leftovers, Node, Registry},
+    depot::Depot,
+    dirs::{self, Disks},
     error::{Context, OsResult},
+    health::Health,
     ipc::{
-        AsyncChannel, Channel,
-        executor::{Reply, Request},
+        Channel,
+        executor::{Executor, Reply, Request},
     },
+    localize::Cache,
+    logs::Logs,
     probe::Probes,
+    tenant_files::TenantFiles,
 };
 
 /// What the executor has found out for its agents.
@@ -40,12 +43,14 @@ pub struct Setup {
 pub fn run(
     setup: &Setup,
     state: Dir,
+    disks: Disks,
     executor: Channel<Request, Reply>,
     probes: Option<&Probes>,
 ) -> OsResult<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(16)
+        // Transfers hold theirs for long, and must leave some for launches.
+        .max_blocking_threads(256)
         .build()
         .doing("start the agent's runtime")?;
     let result = runtime.block_on(async {
@@ -54,6 +59,20 @@ pub fn run(
         let recorder = Recorder::start(&state.at("."), &setup.config.audit, move |sealed| {
             retiring.retire(sealed)
         });
+        let executor = Executor::new(executor).doing("watch the channel to the executor")?;
+        let (config, disks) = (&setup.config, Arc::new(disks));
+        let files = TenantFiles::new(executor.clone());
+        let depot = Depot::new(setup.scheduler.clone());
+        let health = Health::start(Arc::clone(&disks), &config.health);
+        let cache = Cache::open(
+            Arc::clone(&disks),
+            config.localize(),
+            Arc::clone(&health),
+            files.clone(),
+            depot.clone(),
+        )?;
+        let logs =
+            Logs::start(Arc::clone(&disks), config.logs.clone(), files.clone(), depot.clone());
         let node = Arc::new(Node {
             name: setup.name.clone(),
             config: setup.config.clone(),
@@ -67,14 +86,20 @@ pub fn run(
                 .transpose()
                 .doing("open the probes' map")?,
             count_error: probes.map(|probes| probes.count_error).unwrap_or_default(),
-            executor: Mutex::new(
-                AsyncChannel::new(executor).doing("watch the channel to the executor")?,
-            ),
+            executor,
             registry,
+            disks,
+            health,
+            cache,
+            logs,
+            tenant_files: files,
+            depot,
+            leftovers: Leftovers::default(),
         });
         container::adopt_all(&node).await?;
         tracing::info!("node {} is up in {} mode, with {}", setup.name, setup.mode, setup.capacity);
-        tokio::spawn(log_retention::run(Arc::clone(&node)));
+        node.cache.start_upkeep();
+        tokio::spawn(container::sweep(Arc::clone(&node)));
 
         let hear_probes = async {
             let Some(probes) = probes else { return future::pending().await };

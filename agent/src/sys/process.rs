@@ -35,8 +35,12 @@ pub fn spawn(birth: Birth, child: impl FnOnce() -> u8) -> io::Result<Pid> {
         return Ok(Pid::from_raw(pid as i32));
     }
     close_all_but(&birth.keep);
-    let code = catch_unwind(AssertUnwindSafe(child)).unwrap_or(101);
-    // SAFETY: leaving at once keeps the parent's destructors from running a second time.
+    exit_at_once(catch_unwind(AssertUnwindSafe(child)).unwrap_or(101))
+}
+
+/// How a forked child ends, so that its parent's destructors do not run a second time.
+pub fn exit_at_once(code: u8) -> ! {
+    // SAFETY: the call has no preconditions.
     unsafe { libc::_exit(code.into()) }
 }
 

@@ -1,0 +1,84 @@
+//! Takes over the containers that an earlier agent left.
+
+use std::{fs, sync::Arc};
+
+use heddle_proto::ContainerId;
+
+use super::{Holdings, Node, finish, leftovers, quota, seat::Seat, supervise::Supervisor};
+use crate::{
+    audit::Archive,
+    dirs,
+    error::{Context, OsResult},
+    ipc::{
+        Channel,
+        executor::Request,
+        journal::{Journal, Plan},
+    },
+};
+
+/// Takes over every container that has a journal. It runs before the scheduler hears from us.
+pub async fn adopt_all(node: &Arc<Node>) -> OsResult<()> {
+    let action = format!("read {}", node.state.path().join(dirs::PRIVATE).display());
+    for entry in fs::read_dir(node.state.at(dirs::PRIVATE)).doing(&action)? {
+        let name = entry.doing(&action)?.file_name();
+        if let Some(container) = name.to_str().and_then(|name| name.parse().ok()) {
+            adopt(node, container).await;
+        }
+    }
+    Ok(())
+}
+
+async fn adopt(node: &Arc<Node>, container: ContainerId) {
+    // In this order, a keeper that does not answer has already written all that it ever will.
+    let keeper = Channel::connect(&node.state.at(dirs::keeper_socket(container))).ok();
+    let mut journal =
+        Journal::parse(&fs::read(node.state.at(dirs::journal(container))).unwrap_or_default());
+    let Some(plan) = journal.plan.take() else { return finish::forget(&node.state, container) };
+    let seat = journal.placement.as_ref().and_then(|placement| Seat::find(placement, &node.disks));
+
+    // The last agent died before anything ran, and then the scheduler will ask again, or between
+    // its record and its tidying.
+    let never_ran = keeper.is_none() && !journal.started && journal.outcome.is_none();
+    if never_ran || keeper.is_none() && is_recorded(node, container) {
+        finish::release(node, container, None).await;
+        match seat {
+            Some(seat) if never_ran => leftovers::make_way(node, &plan, seat),
+            Some(seat) => {
+                node.logs.track(seat.logs, container, plan.user);
+                node.logs.finish(container);
+            }
+            None => {}
+        }
+        return finish::forget(&node.state, container);
+    }
+
+    let Some(mut inbox) = node.registry.admit(&plan) else { return };
+    let held = resume(node, &plan, seat, &mut journal);
+    let cgroup = node.executor.ask(Request::Adopt { container, limits: plan.limits }, &[]).await;
+    let cgroup =
+        cgroup.inspect_err(|error| tracing::error!(%container, "{error}")).unwrap_or_default();
+    tracing::info!(%container, "adopted");
+    let node = Arc::clone(node);
+    tokio::spawn(async move {
+        let supervisor = Supervisor::new(&node, &plan, cgroup, keeper, journal);
+        let ending = quota::enforce(&node, &plan, seat, supervisor.run(&mut inbox)).await;
+        Box::pin(finish::collect(&node, &plan, held, ending, inbox)).await;
+    });
+}
+
+fn is_recorded(node: &Node, container: ContainerId) -> bool {
+    let records = Archive::new(&node.state.at(".")).of_application(container.application);
+    records.unwrap_or_default().iter().any(|sealed| sealed.record.container == container)
+}
+
+fn resume(node: &Node, plan: &Plan, seat: Option<Seat>, journal: &mut Journal) -> Holdings {
+    if let Some(seat) = seat {
+        node.logs.track(seat.logs, plan.container, plan.user.clone());
+    }
+    let lease = |place| node.cache.resume(&plan.user, plan.container.application, place);
+    Holdings {
+        seat,
+        leases: journal.leased.iter().filter_map(lease).collect(),
+        collected: journal.results.take(),
+    }
+}

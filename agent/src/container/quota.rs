@@ -1,0 +1,98 @@
+//! Ends a container whose logs or work directory have grown too large.
+//!
+//! The keeper holds stdout and stderr to the log limit as it writes them. A directory can only be
+//! looked at now and then.
+
+use std::{
+    future,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use heddle_proto::{Bytes, Cause};
+
+use super::{Node, seat::Seat};
+use crate::{
+    ipc::{journal::Plan, keeper::Decision},
+    tenant_files::{Root, Walk},
+};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Holds a container to its limits for as long as `life` lasts.
+pub async fn enforce<T>(
+    node: &Arc<Node>,
+    plan: &Plan,
+    seat: Option<Seat>,
+    life: impl Future<Output = T>,
+) -> T {
+    let watch = async {
+        if let Some(seat) = seat {
+            node.registry.stop(plan.container, await_breach(node, plan, seat).await);
+        }
+        future::pending().await
+    };
+    tokio::select! {
+        biased;
+        end = life => end,
+        never = watch => never,
+    }
+}
+
+async fn await_breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Decision {
+    let (started, mut took) = (Instant::now(), Duration::ZERO);
+    loop {
+        // Older containers are looked at less often, and looking never takes a tenth of the time.
+        let pause = (started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(took * 10);
+        tokio::time::sleep(pause).await;
+        let looked = Instant::now();
+        if let Some(decision) = Box::pin(breach(node, plan, seat)).await {
+            return decision;
+        }
+        took = looked.elapsed();
+    }
+}
+
+async fn breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Option<Decision> {
+    let (logs, limit) = (logs_size(node, plan, seat).await, plan.settings.log_limit_bytes);
+    if logs > limit {
+        let rule = format!("its logs reached {logs}, beyond the node's log limit of {limit}");
+        return Some(Decision::by_agent(Cause::LogLimit, rule));
+    }
+    let limit = node.config.containers.work_dir_limit?;
+    let size = work_size(node, plan, seat, limit).await;
+    (size > limit).then(|| {
+        let rule = format!("its work directory passed the node's limit of {limit}");
+        Decision::by_agent(Cause::DiskLimit, rule)
+    })
+}
+
+/// Nothing, if the keeper's own count is the whole of it.
+async fn logs_size(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Bytes {
+    let (disks, container) = (Arc::clone(&node.disks), plan.container);
+    let own = node.logs.own_size(container).await;
+    if own == Bytes(0) {
+        return own;
+    }
+    let output = node.on_disk(move |_| seat.output_size(&disks, container)).await;
+    own + output.stdout_bytes + output.stderr_bytes
+}
+
+/// The space that it takes on disk, counted only until that is more than `enough`.
+async fn work_size(node: &Arc<Node>, plan: &Plan, seat: Seat, enough: Bytes) -> Bytes {
+    let root = Root::Work(seat.local, plan.container);
+    let walk = Walk { root, globs: Vec::new(), public: false, open: false };
+    let Ok(listing) = node.tenant_files.walk(&plan.user, walk).await else { return Bytes(0) };
+    let count = move |_: &_| {
+        let mut size = Bytes(0);
+        for entry in listing.flatten() {
+            size = size + Bytes(entry.disk_bytes);
+            if size > enough {
+                break;
+            }
+        }
+        size
+    };
+    node.on_disk(count).await
+}

@@ -1,0 +1,103 @@
+//! Gets a container's resources from the cache, and says how far that has come.
+
+use std::{collections::HashSet, ffi::OsStr, os::unix::ffi::OsStrExt, time::Duration};
+
+use heddle_proto::{Cause, text, v1};
+use tokio::{sync::watch, time::sleep};
+
+use super::Node;
+use crate::{
+    dirs::{self, Disk},
+    error::shown,
+    ipc::{journal::Plan, keeper::Decision},
+    localize::{Lease, Request},
+};
+
+/// Cache hits are over sooner than this, and so cost the scheduler no message.
+const FIRST_REPORT: Duration = Duration::from_millis(20);
+const REPORT_GAP: Duration = Duration::from_millis(200);
+
+/// One lease for each resource, in order. It may be dropped at any moment.
+pub async fn localize(
+    node: &Node,
+    plan: &Plan,
+    disk: Disk,
+    spec: &v1::ContainerSpec,
+) -> Result<Vec<Lease>, Decision> {
+    let failed = |reason: String| {
+        Decision::by_agent(Cause::LocalizationFailed, text::line(&text::shorten(&reason, 2000)))
+    };
+    check_names(&spec.local_resources).map_err(failed)?;
+    let request = Request {
+        container: plan.container,
+        user: plan.user.clone(),
+        disk,
+        resources: &spec.local_resources,
+        credentials: &spec.credentials,
+    };
+    let (progress, mut latest) = watch::channel(v1::Localization::default());
+    let publish = |state: v1::ContainerState, localization| {
+        node.registry.update(plan.container, |status| {
+            (status.state, status.localization) = (state.into(), localization);
+        });
+    };
+    let mut reported = false;
+    let report = async {
+        sleep(FIRST_REPORT).await;
+        reported = true;
+        loop {
+            publish(v1::ContainerState::Localizing, Some(*latest.borrow_and_update()));
+            sleep(REPORT_GAP).await;
+            let _ = latest.changed().await;
+        }
+    };
+    let acquire = node.cache.acquire(request, |now| {
+        progress.send_if_modified(|last| std::mem::replace(last, now) != now);
+    });
+    let leases = tokio::select! {
+        biased;
+        leases = acquire => leases.map_err(|error| failed(error.to_string()))?,
+        never = report => never,
+    };
+    if reported {
+        publish(v1::ContainerState::Starting, None);
+    }
+    Ok(leases)
+}
+
+fn check_names(resources: &[v1::LocalResource]) -> Result<(), String> {
+    let mut taken = HashSet::new();
+    resources.iter().try_for_each(|resource| {
+        let name = OsStr::from_bytes(&resource.name);
+        let fault = if !dirs::is_plain_name(name) || name.len() > 255 || resource.name.contains(&0)
+        {
+            "a name is one part of a path, of at most 255 bytes"
+        } else if name == dirs::TMP || name == dirs::SCRIPT {
+            "Heddle has that name in every work directory"
+        } else if !taken.insert(name) {
+            "another resource has that name"
+        } else {
+            return Ok(());
+        };
+        Err(format!("cannot name a resource '{}': {fault}", shown(name)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_plain_free_and_used_once() {
+        let check = |names: &[&str]| {
+            let named =
+                |&name: &&str| v1::LocalResource { name: name.into(), ..Default::default() };
+            check_names(&names.iter().map(named).collect::<Vec<_>>())
+        };
+        assert_eq!(check(&["a b", "it's", "50%:#", "данные", "...", "A B"]), Ok(()));
+        for name in ["", ".", "..", "a/b", "a/", "/a", "a/.", "a\0", "tmp", "launch_container.sh"] {
+            assert!(check(&[name]).is_err(), "{name}");
+        }
+        assert!(check(&["a", "b", "a"]).unwrap_err().contains("'a': another resource"));
+    }
+}
