@@ -1,0 +1,89 @@
+//! The cache's own threads, and each user's share of them.
+//!
+//! Nothing that a source or a disk does can then delay the agent's decisions.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    thread,
+};
+
+use heddle_proto::UserName;
+use rustix::{process::setpriority_process, thread::gettid};
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+};
+
+use super::error::Failure;
+
+/// Shares keep users far below this. It is high so that no few of them can take every thread.
+const MAX_THREADS: usize = 4096;
+
+/// One thread for the network, and others as they are needed. They stop when this is dropped.
+pub struct Workers {
+    pub handle: Handle,
+    _stop: oneshot::Sender<()>,
+}
+
+/// So many turns at a time for each user.
+pub struct Shares {
+    each: usize,
+    users: Mutex<HashMap<UserName, Weak<Semaphore>>>,
+}
+
+pub type Turn = OwnedSemaphorePermit;
+
+impl Workers {
+    pub fn start() -> io::Result<Self> {
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(MAX_THREADS)
+            .thread_name("heddle-cache")
+            .on_thread_start(step_down)
+            .build()?;
+        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        thread::Builder::new().name("heddle-fetch".into()).spawn(move || {
+            step_down();
+            let _dropped = runtime.block_on(stopped);
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { handle, _stop: stop })
+    }
+}
+
+/// The agent's raised priority is not for bulk work that tenants order.
+fn step_down() {
+    let _already_lower = setpriority_process(Some(gettid()), 0);
+}
+
+impl Shares {
+    pub fn new(each: usize) -> Self {
+        Self { each, users: Mutex::default() }
+    }
+
+    pub async fn turn(&self, user: &UserName) -> Result<Turn, Failure> {
+        self.of(user).acquire_owned().await.map_err(|_| Failure::Abandoned)
+    }
+
+    fn of(&self, user: &UserName) -> Arc<Semaphore> {
+        let mut users = lock(&self.users);
+        users.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let share = Arc::new(Semaphore::new(self.each));
+            users.retain(|_, share| share.strong_count() > 0);
+            users.insert(user.clone(), Arc::downgrade(&share));
+            share
+        })
+    }
+}
+
+/// Call it on the workers' runtime. A decoder's panic fails one resource, and nothing else.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
+    let fault = |error| Failure::Refused(format!("the node could not deal with it: {error}"));
+    tokio::task::spawn_blocking(work).await.map_err(fault)
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
