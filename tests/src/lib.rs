@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod cluster;
+pub mod fixtures;
 pub mod host;
 mod job;
 mod json;

@@ -56,6 +56,7 @@ fn main() -> Result<()> {
         Task::Vm(options) => vm::run(&host, &options)?.conclude(),
         Task::Bench => {
             host.require("bwrap", &["bubblewrap"])?;
+            host.require("curl", &["curl"])?;
             host.require("cc", &["gcc", "libc6-dev"])?;
             let bench = host.build_release(&["heddle", "heddle-tests"])?.join("bench");
             exec(Command::from(host.as_root(bench)?).args(theirs))

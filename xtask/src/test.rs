@@ -67,7 +67,9 @@ fn unit(host: &Host) -> Result<Tally> {
 
 fn end_to_end(host: &Host) -> Result<Tally> {
     host.require("jq", &["jq"])?;
+    host.apt_install(&["curl", "iproute2", "openssl", "python3-venv", "zip", "zstd"])?;
     tools::grpcurl(host)?;
+    tools::seaweedfs(host)?;
     let e2e = host.build_release(&["heddle", "heddle-tests"])?.join("e2e");
     let (totals, success) = stream(host.as_root(e2e)?)?;
     totals.last().copied().unwrap_or_default().with_exit(success).nonempty()

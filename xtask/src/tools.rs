@@ -35,14 +35,22 @@ pub fn rust_src(host: &Host) -> Result<PathBuf> {
     Ok(conda_forge(host, &format!("rust-src={version}"))?.join(LIBRARY))
 }
 
-/// Puts `grpcurl` on `PATH`, and returns where it lies.
 pub fn grpcurl(host: &Host) -> Result<PathBuf> {
-    if let Some(grpcurl) = host.which("grpcurl") {
-        return Ok(grpcurl);
+    on_path(host, "grpcurl", "grpcurl")
+}
+
+pub fn seaweedfs(host: &Host) -> Result<PathBuf> {
+    on_path(host, "weed", "seaweedfs")
+}
+
+/// Puts a conda-forge package's program on `PATH`, and returns where it lies.
+fn on_path(host: &Host, program: &str, package: &str) -> Result<PathBuf> {
+    if let Some(found) = host.which(program) {
+        return Ok(found);
     }
-    let bin = conda_forge(host, "grpcurl")?.join("bin");
+    let bin = conda_forge(host, package)?.join("bin");
     host.prepend_path(&bin)?;
-    Ok(bin.join("grpcurl"))
+    Ok(bin.join(program))
 }
 
 /// The prefix in which a conda-forge package is installed.

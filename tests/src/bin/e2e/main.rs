@@ -9,6 +9,7 @@ mod audit;
 mod causes;
 mod commands;
 mod evidence;
+mod files;
 mod isolation;
 mod killing;
 mod launch;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         restarts::cases,
         limits::cases,
         survival::cases,
+        files::cases,
     ];
     let (alone, together): (Vec<_>, _) =
         topics.iter().flat_map(|cases| cases()).partition(|case| case.alone);

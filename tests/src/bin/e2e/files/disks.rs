@@ -1,0 +1,155 @@
+//! Directories are used in turn, leave service when they fail, and return.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use heddle_tests::fixtures::Disk;
+use heddle_tests::{Cluster, Json, Setup, wait};
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::setup;
+use crate::case::Case;
+
+const OFTEN: &str = "health.disk_interval = '100ms'";
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(a_bad_directory_leaves_service_and_returns).host_only(),
+        case!(too_few_good_directories_make_the_node_unhealthy).host_only(),
+        case!(a_launch_on_a_disk_that_just_failed_says_so).host_only(),
+        case!(a_health_script_can_make_the_node_unhealthy),
+        case!(a_job_that_fills_a_disk_costs_no_neighbour_its_record).host_only(),
+        case!(a_work_directory_can_be_limited),
+    ]
+}
+
+fn on(disks: &[Disk], more: &str) -> Setup {
+    let dirs = |name| disks.iter().map(|disk| disk.path().join(name)).collect::<Vec<_>>();
+    setup(&format!("local_dirs = {:?}\nlog_dirs = {:?}\n{more}", dirs("local"), dirs("logs")))
+}
+
+/// Waits until the node has this state, and a report that holds `phrase`, or none if that is empty.
+#[track_caller]
+fn await_health(cluster: &Cluster, state: &str, phrase: &str) {
+    let found = wait::attempt(|| {
+        let node: Json = cluster.heddle("nodes --json").json().list("").remove(0);
+        let report = node.0["health_report"].as_str().unwrap_or_default().to_lowercase();
+        let says_so =
+            report.contains(&phrase.to_lowercase()) && report.is_empty() == phrase.is_empty();
+        if node.text("/state") == state && says_so { Ok(()) } else { Err(node) }
+    });
+    assert_eq!(found, Ok(()), "expected {state} and {phrase:?}");
+}
+
+fn a_bad_directory_leaves_service_and_returns() {
+    let disks = [(); 2].map(|()| Disk::of_mib(20));
+    let cluster = Cluster::start(on(&disks, &format!("{OFTEN}\nhealth.resume_disk_percent = 50")));
+    let used = || {
+        let seen: String =
+            (0..4).map(|_| cluster.stdout("-- printenv PWD LOG_DIRS") + "\n").collect();
+        let disk = |dir| disks.iter().position(|disk| Path::new(dir).starts_with(disk.path()));
+        Vec::from_iter(seen.lines().map(|dir| disk(dir).unwrap()).collect::<BTreeSet<_>>())
+    };
+    assert_eq!(used(), [0, 1]);
+
+    disks[0].ballast(19);
+    await_health(&cluster, "running", &disks[0].path().join("logs").to_string_lossy());
+    assert_eq!(used(), [1]);
+    // Below the limit, but above the watermark.
+    disks[0].ballast(14);
+    await_health(&cluster, "running", "70");
+    assert_eq!(used(), [1]);
+    disks[0].ballast(0);
+    await_health(&cluster, "running", "");
+    assert_eq!(used(), [0, 1]);
+
+    disks[1].set_read_only(true);
+    await_health(&cluster, "running", "read-only");
+    assert_eq!(used(), [0]);
+    disks[1].set_read_only(false);
+    await_health(&cluster, "running", "");
+    assert_eq!(used(), [0, 1]);
+}
+
+fn too_few_good_directories_make_the_node_unhealthy() {
+    let disks = [Disk::of_mib(20)];
+    let cluster = Cluster::start(on(&disks, OFTEN));
+    let running = cluster.spawn("-- workload ready await=$SHARED/go").ready();
+    disks[0].ballast(19);
+    await_health(&cluster, "unhealthy", "full");
+    cluster.heddle("nodes").exits(0).mentions(&["unhealthy", &disks[0].path().to_string_lossy()]);
+
+    let queued = cluster.spawn("-- true");
+    queued.row(|row| row["waiting_for"].as_str().is_some_and(|why| why.contains("health")));
+    cluster.open_gate("go");
+    running.finish().exited(0);
+    disks[0].ballast(0);
+    queued.finish().exited(0);
+}
+
+fn a_launch_on_a_disk_that_just_failed_says_so() {
+    let disks = [Disk::of_mib(20)];
+    let cluster = Cluster::start(on(&disks, "health.disk_interval = '1h'"));
+    disks[0].set_read_only(true);
+    cluster.run("-- true").is(125, json!({"cause": "disks_failed", "exit_status": -101}));
+    await_health(&cluster, "unhealthy", "read-only");
+}
+
+fn a_health_script_can_make_the_node_unhealthy() {
+    let cluster = Cluster::unstarted(setup(""));
+    cluster.share("verdict", "", 0o644);
+    let verdict = cluster.shared("verdict");
+    let script = format!("script = '/bin/sh'\nscript_args = [{verdict:?}]");
+    cluster.share(
+        "node.toml",
+        format!("[health]\n{script}\nscript_interval = '100ms'\nscript_timeout = '2s'"),
+        0o644,
+    );
+    cluster.start_daemons();
+    for (script, reason) in [
+        ("echo fine; echo ERROR the fan stopped", "the fan stopped"),
+        ("exit 3", "3"),
+        ("exec sleep 20", "2s"),
+    ] {
+        cluster.share("verdict", script, 0o644);
+        await_health(&cluster, "unhealthy", reason);
+        cluster.share("verdict", "echo no ERROR here", 0o644);
+        await_health(&cluster, "running", "");
+    }
+    cluster.run("-- true").exited(0);
+}
+
+/// The node's records and the scheduler's lie on the same disk as the work directories.
+fn a_job_that_fills_a_disk_costs_no_neighbour_its_record() {
+    let disk = Disk::of_mib(128);
+    let cluster = Cluster::start(Setup::with_home(disk.path().join("home")));
+    let neighbour = cluster.spawn("-- workload ready await=$SHARED/go exit=7").ready();
+    let script = "head -c 200M /dev/zero >hog; touch $SHARED/full; workload await=$SHARED/end";
+    let hog = cluster.spawn(&format!("--mem 256M -- sh -c '{script}'"));
+    let (pid, agent) = (neighbour.pid(), cluster.daemon("agent"));
+    wait::until("the disk to fill", || cluster.shared("full").exists());
+
+    // Only its keeper sees it end.
+    let paused = cluster.pause("executor");
+    cluster.signal(agent, Signal::SIGKILL);
+    cluster.open_gate("go");
+    wait::until("the neighbour to end", || !heddle_tests::host::is_alive(pid));
+    drop(paused);
+    cluster.open_gate("end");
+    neighbour.finish().exited(7);
+    hog.finish().exited(0).output.mentions(&["no space left"]);
+    cluster.heddle("audit verify").exits(0);
+    cluster.run("-- true").exited(0);
+}
+
+fn a_work_directory_can_be_limited() {
+    let cluster = Cluster::start(setup("containers.work_dir_limit = '1M'"));
+    // What it has from the cache is not its own.
+    cluster.share("data", vec![1; 2 << 20], 0o644);
+    let within = cluster.spawn("--file data -- workload ready await=$SHARED/go").ready();
+    let ended = cluster.run("-- sh -c 'workload emit=2000000 hold >/tmp/scratch'");
+    ended.is(137, json!({"cause": "disk_limit", "exit_status": -109}));
+    cluster.open_gate("go");
+    within.finish().exited(0);
+}
