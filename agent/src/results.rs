@@ -118,9 +118,11 @@ fn pack(
     Ok(Results::Stored { files, bytes, unmatched_globs })
 }
 
+/// `None` for a glob that means the root itself, which is always there.
 fn matcher(glob: &str) -> Option<GlobMatcher> {
-    let glob = glob.trim_start_matches("./").trim_end_matches('/');
-    Some(GlobBuilder::new(glob).literal_separator(true).build().ok()?.compile_matcher())
+    let parts: Vec<_> = glob.split('/').filter(|part| !["", "."].contains(part)).collect();
+    let glob = GlobBuilder::new(&parts.join("/")).literal_separator(true).build().ok()?;
+    (!parts.is_empty()).then(|| glob.compile_matcher())
 }
 
 fn append(archive: &mut Builder<impl Write>, entry: &Entry) -> io::Result<()> {
@@ -177,7 +179,7 @@ mod tests {
             entry("out", 4096, Kind::Directory),
             entry(&long, 5, Kind::Symlink("../a.csv".into())),
         ];
-        let globs = ["./*.csv", "out/", "*.png"].map(String::from);
+        let globs = ["./*.csv", "out/", ".", "*.png"].map(String::from);
         let mut packed = Vec::new();
         assert_eq!(
             pack(entries.into_iter(), &globs, &mut packed).unwrap(),
@@ -188,7 +190,10 @@ mod tests {
             let (path, mode) = (entry.path().unwrap().into_owned(), entry.header().mode().unwrap());
             format!("{} {mode:o} {}", path.display(), io::read_to_string(entry).unwrap())
         });
-        assert_eq!(read.collect::<Vec<_>>(), ["a.csv 750 1,2", "out 750 ", &format!("{long} 750 ")]);
+        assert_eq!(
+            read.collect::<Vec<_>>(),
+            ["a.csv 750 1,2", "out 750 ", &format!("{long} 750 ")]
+        );
     }
 
     #[test]

@@ -4,9 +4,12 @@ mod client;
 mod cluster;
 mod commands;
 mod console;
+mod files;
 mod link;
 mod logging;
+mod progress;
 mod report;
+mod results;
 mod stream;
 mod sys;
 
@@ -85,6 +88,10 @@ mod tests {
             ("run --warn-at 80 true", "--warn-at: '80' is not a fraction"),
             ("run --warn-at 0.8 --warn-signal KILL true", "SIGKILL cannot be handled"),
             ("run --env =x true", "--env: a variable needs a name"),
+            ("run --file a##size=big true", "--file: 'big' is not a size"),
+            ("run --visibility all true", "public, private, application"),
+            ("logs last --stdout --list", "--list"),
+            ("cache evict", "<ID>"),
             ("run --memm 1G true", "'--memm'"),
             ("run", "<CMD>"),
             ("why 7", "'7' is not an application id, a container id or `last`"),

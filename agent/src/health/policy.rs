@@ -11,7 +11,10 @@ use crate::dirs::Disk;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reading {
     /// `available` leaves out the blocks that are reserved for root.
-    Writable { used: Bytes, available: Bytes },
+    Writable {
+        used: Bytes,
+        available: Bytes,
+    },
     /// It has run out of blocks, inodes or quota.
     NoRoom,
     Failed(String),

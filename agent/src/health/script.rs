@@ -20,7 +20,11 @@ pub async fn run(script: &Path, arguments: &[String], patience: Span) -> Option<
     Some(format!("the health script {} {finding}", script.display()))
 }
 
-async fn consult(script: &Path, arguments: &[String], patience: Span) -> io::Result<Option<String>> {
+async fn consult(
+    script: &Path,
+    arguments: &[String],
+    patience: Span,
+) -> io::Result<Option<String>> {
     let mut child = Command::new(script)
         .args(arguments)
         .stdin(Stdio::null())

@@ -124,7 +124,8 @@ impl Shelf {
             return Ok(T::default());
         }
         let (root, open) = (Root::Logs(self.disk, self.container), only.is_some());
-        let walk = Walk { root, globs: only.map(glob_for).into_iter().collect(), public: false, open };
+        let walk =
+            Walk { root, globs: only.map(glob_for).into_iter().collect(), public: false, open };
         let listing: Listing = self.files.walk(user, walk).await.map_err(io::Error::other)?;
         self.on_disk(move |shelf| {
             let is_root = |entry: &Entry| entry.path.as_os_str().is_empty();
@@ -148,7 +149,8 @@ impl Shelf {
         let mut streams = self.on_disk(Self::streams).await?;
         let Some(user) = user else { return Ok(Contents { logs: streams, gap: None }) };
         let own = self.walk(user, None, own_files).await;
-        let own = own.unwrap_or_else(|error| Contents { logs: vec![], gap: Some(error.to_string()) });
+        let own =
+            own.unwrap_or_else(|error| Contents { logs: vec![], gap: Some(error.to_string()) });
         streams.extend(own.logs);
         Ok(Contents { logs: streams, gap: own.gap })
     }

@@ -48,7 +48,11 @@ impl From<Status> for Setback {
 impl Logs {
     /// Once the container has ended, every byte of its own files is compared, because the job may
     /// have rewritten them.
-    pub(super) async fn ship(&self, shelf: &Arc<Shelf>, ledger: &mut Ledger) -> Result<(), Setback> {
+    pub(super) async fn ship(
+        &self,
+        shelf: &Arc<Shelf>,
+        ledger: &mut Ledger,
+    ) -> Result<(), Setback> {
         let _turn = self.shippers.acquire().await;
         let Ledger { user, ended, shipped, .. } = ledger;
         let shelf::Contents { logs, mut gap } = shelf.contents(Some(user)).await?;

@@ -15,7 +15,7 @@ use std::{
 
 pub use address::Server;
 use anyhow::Result;
-use heddle_proto::v1;
+use heddle_proto::{audit::Sealed, v1};
 pub use records::{Source, open_record};
 pub use target::Target;
 use tonic::{Code, Response, Status};
@@ -103,6 +103,20 @@ impl Client {
         let request = v1::KillRequest { target: target.into(), reason: reason.into() };
         let killed = self.call(async |stub| stub.kill(request.clone()).await).await?;
         Ok(killed.application.unwrap_or_default())
+    }
+
+    /// The application, if the scheduler still knows it, and the records of what has ended.
+    pub async fn explain(&self, target: Target) -> Result<(Option<v1::Application>, Vec<Sealed>)> {
+        let request = v1::ExplainRequest { target: target.to_string() };
+        let known = self.call(async |stub| stub.explain(request.clone()).await).await?;
+        let records = known.records.iter().map(|line| open_record(line));
+        Ok((known.application, records.collect::<Result<_>>()?))
+    }
+
+    /// A target that means the same job in every call, as `last` may not.
+    pub async fn pin(&self, target: Target) -> Result<String> {
+        let application = if target == Target::Last { self.explain(target).await?.0 } else { None };
+        Ok(application.map_or(target.to_string(), |application| application.id))
     }
 
     /// The error for a `status` that ended a stream.

@@ -60,12 +60,7 @@ impl Source {
     /// The application, if the scheduler still knows it, and the records of what has ended.
     pub async fn explain(&self, target: Target) -> Result<(Option<v1::Application>, Vec<Sealed>)> {
         match self {
-            Self::Scheduler(client) => {
-                let request = v1::ExplainRequest { target: target.to_string() };
-                let known = client.call(async |stub| stub.explain(request.clone()).await).await?;
-                let records = known.records.iter().map(|line| open_record(line));
-                Ok((known.application, records.collect::<Result<_>>()?))
-            }
+            Self::Scheduler(client) => client.explain(target).await,
             Self::Files(archive) => Ok((None, find(archive, target)?)),
         }
     }

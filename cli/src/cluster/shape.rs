@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::PathBuf, slice};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use heddle_proto::Span;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,9 @@ pub struct Shape {
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { nodes: 1, scheduler: Default::default(), node: Default::default() }
+        let mut node = heddle_agent::Config::default();
+        node.fetch.allow_loopback = true;
+        Self { nodes: 1, scheduler: Default::default(), node }
     }
 }
 
@@ -43,10 +45,14 @@ impl Shape {
         if let Some((key, _)) = reserved.iter().find(|(_, set)| *set) {
             bail!("the local cluster chooses `{key}` itself: remove it from the settings");
         }
-        ensure!(
-            self.nodes == 1 || self.node.cgroup.is_none(),
-            "several nodes cannot share one `cgroup`: remove it from the settings"
-        );
+        let exclusive = [
+            ("cgroup", self.node.cgroup.is_some()),
+            ("local_dirs", !self.node.local_dirs.is_empty()),
+            ("log_dirs", !self.node.log_dirs.is_empty()),
+        ];
+        if let Some((key, _)) = exclusive.iter().find(|(_, set)| *set && self.nodes > 1) {
+            bail!("several nodes cannot share one `{key}`: remove it from the settings");
+        }
         Ok(())
     }
 }
@@ -125,6 +131,7 @@ mod tests {
             assert!(scheduler.private);
             assert_eq!(scheduler.exit_when_idle, Some(Span::secs(idle)));
             assert_eq!(node.exit_when_alone, Some(Span::secs(alone)));
+            assert!(node.fetch.allow_loopback);
             assert_eq!(node.scheduler, scheduler.socket);
             assert_eq!(node.state_dir, cluster.home.join("node-2"));
         }

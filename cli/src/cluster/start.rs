@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fs::File, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use heddle_proto::{Mode, v1};
+use heddle_proto::{
+    Mode,
+    v1::{self, NodeState},
+};
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -75,7 +78,7 @@ impl Cluster {
             && File::create_new(self.home.join("told-rootless")).is_ok()
     }
 
-    /// Returns what the nodes can enforce, once they all take work. If they never do, it ends
+    /// Returns what the nodes can enforce, once they have all joined. If they never do, it ends
     /// what it started. The caller holds the lock.
     pub(super) async fn bring_up(&self, shape: &Shape) -> Result<v1::Host> {
         let mut spawned = BTreeMap::new();
@@ -135,10 +138,20 @@ impl Cluster {
     async fn host_if_ready(&self, shape: &Shape) -> Option<v1::Host> {
         let link = Link::dial(&self.socket()).await.ok()?;
         let nodes = link.stub().list_nodes(v1::ListNodesRequest {}).await.ok()?.into_inner().nodes;
-        let running = |member: Member| {
+        let joined = |member: Member| {
             let node = nodes.iter().find(|node| node.name == member.to_string())?;
-            node.host.clone().filter(|_| node.state() == v1::NodeState::Running)
+            matches!(node.state(), NodeState::Running | NodeState::Unhealthy).then_some(node)
         };
-        (1..=shape.nodes).map(Member::Node).map(running).collect::<Option<Vec<_>>>()?.pop()
+        let joined: Vec<_> =
+            (1..=shape.nodes).map(Member::Node).map(joined).collect::<Option<_>>()?;
+        // The nodes share a machine, and so their troubles.
+        let unhealthy = joined.iter().find(|node| node.state() == NodeState::Unhealthy);
+        if let Some(health) = unhealthy.and_then(|node| report::health(node)) {
+            console::note(format_args!(
+                "{health}. To change its settings: `heddle local stop`, and then \
+                 `heddle local start --agent-config FILE`"
+            ));
+        }
+        joined.last()?.host.clone()
     }
 }

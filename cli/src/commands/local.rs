@@ -111,7 +111,11 @@ impl Start {
         if self == Self::default() {
             return Ok(None);
         }
-        let mut node: heddle_agent::Config = settings(self.agent_config)?;
+        let mut node: heddle_agent::Config = settings(self.agent_config.clone())?;
+        // Here the default is the other way round, so only the file itself can say no.
+        let written: toml::Table = settings(self.agent_config)?;
+        node.fetch.allow_loopback |=
+            written.get("fetch").and_then(|it| it.get("allow_loopback")).is_none();
         node.memory = self.node_mem.or(node.memory);
         node.cpus = self.node_cpus.or(node.cpus);
         Ok(Some(Shape { nodes: self.nodes.unwrap_or(1), scheduler: settings(self.config)?, node }))

@@ -2,7 +2,9 @@
 
 mod agent;
 mod audit;
+mod cache;
 mod doctor;
+mod fetch;
 mod kill;
 mod local;
 mod logs;
@@ -46,8 +48,10 @@ enum Command {
     Why(why::Why),
     Ps(ps::Ps),
     Logs(logs::Logs),
+    Fetch(fetch::Fetch),
     Kill(kill::Kill),
     Nodes(nodes::Nodes),
+    Cache(cache::Cache),
     Doctor(doctor::Doctor),
     Audit(audit::Audit),
     Local(local::Local),
@@ -62,6 +66,8 @@ impl Cli {
             Command::Run(run) => return block_on(run.execute(server)),
             Command::Wait(wait) => return block_on(wait.execute(server)),
             Command::Logs(logs) => return block_on(logs.execute(server)),
+            Command::Fetch(fetch) => return block_on(fetch.execute(server)),
+            Command::Cache(cache) => return block_on(cache.execute(server)),
             Command::Audit(audit) => return block_on(audit.execute(server)),
             Command::Why(why) => block_on(why.execute(server)),
             Command::Ps(ps) => block_on(ps.execute(server)),

@@ -8,10 +8,10 @@ use crate::{
     client::{Client, Server},
     cluster::Need,
     console,
-    report::{Table, lower_case},
+    report::{self, Page, Table, lower_case},
 };
 
-/// List the nodes, with what each offers and can enforce
+/// List the nodes, with their health, and what each offers and can enforce
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   heddle nodes
@@ -31,7 +31,11 @@ impl Nodes {
             return console::print_json(&nodes.iter().map(object).collect::<Vec<_>>());
         }
         let header = ["NAME", "STATE", "MODE", "PROBES", "CONTAINERS", "MEMORY", "CPUS", "KERNEL"];
-        console::print(Table::new(header).rows(nodes.iter().map(cells)))
+        let mut notes = Page::default();
+        nodes.iter().filter_map(report::health).for_each(|health| notes.line(health));
+        let gap = if notes.is_empty() { "" } else { "\n" };
+        let table = Table::new(header).rows(nodes.iter().map(cells));
+        console::print(format_args!("{table}{gap}{notes}"))
     }
 }
 
@@ -41,6 +45,7 @@ fn object(node: &v1::Node) -> Value {
     json!({
         "name": node.name,
         "state": lower_case(node.state().as_str_name()),
+        "health_report": Some(&node.health_report).filter(|report| !report.is_empty()),
         "mode": host.mode,
         "probes": host.probes,
         "lacks": host.lacks,

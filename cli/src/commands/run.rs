@@ -17,16 +17,27 @@ use super::values;
 use crate::{
     client::{Client, Server},
     cluster::Need,
-    console, stream,
+    console,
+    files::{Inputs, Uploads},
+    results, stream,
 };
 
 /// Run a command in a container, with its output streamed here
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = r"Examples:
   heddle run -- python3 -c 'print(6 * 7)'
   heddle run --mem 4G --cpus 2 --timeout 1h --cwd . -- ./train.sh
+  heddle run --file train.py --file data --output 'model/*' -- python3 train.py
+  heddle run --archive 'https://example.org/env.tgz#env#visibility=public' -- env/bin/tool
+  heddle run --shell -- 'make 2> <LOG_DIR>/make.log'
   heddle run --env TOKEN -- sort < words.txt
   id=$(heddle run --detach -- sleep 60); heddle wait $id
+
+A plain path is uploaded, and only if the scheduler lacks its content. Options for one file follow a
+second #, joined by & and percent-encoded where need be: visibility=, sha256=, size=, modified=,
+and pattern=, which unpacks only the matching entries of a jar. NAME may be empty, as in
+'data.csv##visibility=private'. Write a # in a path or NAME as \#, and in a URL as %23; write a
+backslash before # or another backslash as \\.
 
 The exit code is the command's own, or 128+n if signal n ended it. It is 137 if Heddle ended it,
 124 on --timeout, 125 for Heddle's own errors, and 126 or 127 as in a shell.
@@ -51,6 +62,18 @@ pub struct Run {
     /// The directory on the node to run in [default: a private, empty work directory]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Bring back the files that match, relative to where the command starts. A directory comes
+    /// whole, and ** crosses directories. May be repeated [default: none]
+    #[arg(long, value_name = "GLOB")]
+    output: Vec<String>,
+    /// Where to put them. It is created if it is missing [default: the current directory]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Give the command's words to bash as one line, with {{NAME}}, <LOG_DIR> and <CPS> expanded
+    #[arg(long)]
+    shell: bool,
     /// Whom to run as, for administrators [default: you; for root, SUDO_USER or else nobody]
     #[arg(long, value_name = "NAME")]
     user: Option<UserName>,
@@ -82,29 +105,40 @@ pub struct Run {
     /// The most processes and threads at once [default: the node's limit, normally 4096]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     max_pids: Option<std::num::NonZeroU64>,
-    /// The program and its arguments. No shell reads them
+    /// The program and its arguments. No shell reads them, unless --shell is given
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 impl Run {
     pub async fn execute(self, server: &Server) -> Result<ExitCode> {
-        let request = self.request()?;
+        let output_dir = self.output_dir()?;
+        let (request, uploads) = self.request().await?;
         let client = Client::connect(server, Need::Everything).await?;
-        let submit = client.call(async |stub| stub.submit(request.clone()).await);
         if request.leased {
-            let stdin = request.spec.as_ref().is_some_and(|spec| spec.stdin);
-            return stream::attend(&client, submit, stdin).await;
+            return stream::attend(&client, &request, &uploads, output_dir.as_deref()).await;
         }
-        console::print(submit.await?.application + "\n")?;
+        console::print(uploads.submit(&client, &request).await?.application + "\n")?;
         Ok(ExitCode::SUCCESS)
     }
 
-    fn request(self) -> Result<v1::SubmitRequest> {
+    /// Where this command will put results. A long job must not be the way to learn that it cannot.
+    fn output_dir(&self) -> Result<Option<PathBuf>> {
+        if self.detach && self.output_dir.is_some() {
+            console::note("a detached job's results wait for `heddle fetch ID --output-dir DIR`");
+        }
+        if self.detach || self.output.is_empty() {
+            return Ok(None);
+        }
+        let dir = self.output_dir.clone().unwrap_or(".".into());
+        results::check(&dir).map(|()| Some(dir))
+    }
+
+    async fn request(self) -> Result<(v1::SubmitRequest, Uploads)> {
         let cwd = self.cwd.map(path::absolute).transpose().context("cannot resolve --cwd")?;
         let size =
             Resources { memory: self.mem.unwrap_or_default(), cpus: self.cpus.unwrap_or_default() };
-        let spec = v1::ContainerSpec {
+        let mut spec = v1::ContainerSpec {
             command: self.command.into_iter().map(OsString::into_vec).collect(),
             environment: self.env.into_iter().flatten().collect(),
             resources: Some(size.into()),
@@ -118,15 +152,20 @@ impl Run {
                 .map(|fraction| v1::Warning { fraction, signal: self.warn_signal.0 }),
             cpu_cap: self.cpu_cap,
             max_pids: self.max_pids.map(u64::from),
+            outputs: self.output,
+            shell: self.shell,
+            ..Default::default()
         };
-        Ok(v1::SubmitRequest {
+        let uploads = self.inputs.add_to(&mut spec).await?;
+        let request = v1::SubmitRequest {
             token: token()?,
             name: self.name.unwrap_or_default(),
             user: self.user.map_or_else(default_user, |user| user.to_string()),
             queue: self.queue,
             spec: Some(spec),
             leased: !self.detach,
-        })
+        };
+        Ok((request, uploads))
     }
 }
 

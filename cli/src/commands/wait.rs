@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     client::{Client, Server, Target},
     cluster::Need,
-    stream::{Relay, Streams},
+    stream::Relay,
 };
 
 /// Rejoin a job: all its output from the start, and then its exit code
@@ -16,7 +16,8 @@ use crate::{
   id=$(heddle run --detach -- make); heddle wait $id
   heddle wait last > output.txt
 
-The exit code is that of `heddle run`. Ctrl-C only leaves: the job goes on.")]
+The exit code is that of `heddle run`. Ctrl-C only leaves: the job goes on.
+Its results stay with the scheduler, for `heddle fetch`.")]
 pub struct Wait {
     /// An application, a container, or `last`
     id: Target,
@@ -25,6 +26,6 @@ pub struct Wait {
 impl Wait {
     pub async fn execute(self, server: &Server) -> Result<ExitCode> {
         let client = Client::connect(server, Need::Scheduler).await?;
-        Relay::new(&client, self.id.to_string(), Streams::Both).finish().await
+        Relay::new(&client, self.id.to_string()).finish(None).await
     }
 }

@@ -131,7 +131,13 @@ fn for_cause(record: &Record) -> Option<String> {
         }
         Cause::NodeLost => "Run it again. `heddle nodes` shows whether the node is back.".into(),
         Cause::ApplicationFinished => "To let a job outlive its client, use --detach.".into(),
-        Cause::LogLimit => "Write less to stdout and stderr, or raise the node's log_limit.".into(),
+        Cause::LogLimit => {
+            "Write less to stdout, stderr and $LOG_DIRS, or raise the node's log_limit.".into()
+        }
+        Cause::DiskLimit => {
+            "Keep less in the work directory and /tmp, or raise the node's work_dir_limit.".into()
+        }
+        Cause::DisksFailed => "Run it again. `heddle nodes` shows what ails the node.".into(),
         Cause::LaunchFailed if record.launch_failure == Some(LaunchFailure::NotFound) => {
             let program = record.job.command.first().filter(|program| !program.starts_with('/'))?;
             let search = if program.contains('/') {
@@ -141,7 +147,8 @@ fn for_cause(record: &Record) -> Option<String> {
             };
             format!(
                 "{search}A job starts in a private, empty work directory, not in yours: \
-                 give an absolute path, or choose the directory with --cwd (such as --cwd .)."
+                 send the program with --file and run it as ./NAME, give an absolute path, \
+                 or choose the directory with --cwd (such as --cwd .)."
             )
         }
         _ => return None,

@@ -1,8 +1,8 @@
 //! Applications and nodes as they are now.
 
 use heddle_proto::{
-    Cause, Mode, Resources, Timestamp, text,
-    v1::{Application, ApplicationState, ContainerState, Host},
+    Bytes, Cause, Mode, Resources, Timestamp, text,
+    v1::{Application, ApplicationState, ContainerState, Host, Localization, Node, NodeState},
 };
 
 use super::{Page, elapsed, page::quoted};
@@ -23,6 +23,21 @@ pub fn standing(application: &Application) -> String {
         (ApplicationState::Running, Some(ContainerState::Running)) => {
             format!("{name} is running on {node}.")
         }
+        (ApplicationState::Running, Some(ContainerState::Localizing)) => {
+            let Localization { done_bytes, total_bytes } =
+                localization(application).unwrap_or_default();
+            let of =
+                if total_bytes > 0 { format!(" of {}", Bytes(total_bytes)) } else { String::new() };
+            format!(
+                "{name} is waiting for its files on {node}, with {}{of} fetched.",
+                Bytes(done_bytes)
+            )
+        }
+        (ApplicationState::Running, Some(ContainerState::Collecting)) => {
+            format!(
+                "{name} has ended on {node}, and its results are on their way to the scheduler."
+            )
+        }
         (ApplicationState::Running, Some(ContainerState::Killing)) => {
             format!("{name} is being killed on {node}.")
         }
@@ -35,6 +50,14 @@ pub fn standing(application: &Application) -> String {
             format!("{name} has ended ({}, status {}).", application.cause, application.exit_status)
         }
     }
+}
+
+/// How far its files have come, while its node fetches them.
+pub fn localization(application: &Application) -> Option<Localization> {
+    let container = application.container.as_ref()?;
+    let is_localizing = application.state() == ApplicationState::Running
+        && container.state() == ContainerState::Localizing;
+    is_localizing.then(|| container.localization.unwrap_or_default())
 }
 
 fn waits_for(application: &Application) -> &str {
@@ -70,6 +93,16 @@ pub fn status(application: &Application, now: Timestamp) -> Page {
         started.map(|it| format!("{}, as pid {}", ago(it.started_micros), it.pid)),
     );
     page
+}
+
+/// What is wrong with a node, if anything.
+pub fn health(node: &Node) -> Option<String> {
+    let state = match node.state() {
+        NodeState::Unhealthy => "is unhealthy, and is given no work",
+        NodeState::Running if !node.health_report.is_empty() => "works with fewer directories",
+        _ => return None,
+    };
+    Some(format!("{} {state}: {}", node.name, node.health_report))
 }
 
 /// What a weaker mode lacks, and how to get the rest.

@@ -5,6 +5,7 @@ mod evidence;
 mod groups;
 mod live;
 mod page;
+mod results;
 mod sentence;
 mod summary;
 mod table;
@@ -14,8 +15,9 @@ mod timeline;
 
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};
-pub use live::{lower_case, standing, status, stuck, weakness};
+pub use live::{health, localization, lower_case, standing, status, stuck, weakness};
 pub use page::{Page, clock, elapsed};
+pub use results::{fetched, missing_results, stored};
 pub use sentence::reason;
 use sentence::sentence;
 pub use summary::Summary;
@@ -38,6 +40,7 @@ pub fn why(record: &Record) -> Page {
     page.field("CPU", evidence::cpu(record));
     page.field("Stalled", evidence::pressure(record));
     page.field("Stderr", evidence::stderr(&record.evidence));
+    page.field("Results", [stored(record), missing_results(record)].into_iter().flatten());
     page.field("Gaps", evidence::gaps(record));
     page.field("Advice", advice::all(record));
     page
@@ -49,7 +52,7 @@ pub fn closing(record: &Record, watching: bool) -> Page {
     let mut say = |text: String| page.line(format_args!("heddle: {text}"));
     evidence::lost_output(record).map(&mut say);
     match record.cause {
-        Cause::LaunchFailed => {
+        Cause::LaunchFailed | Cause::LocalizationFailed | Cause::DisksFailed => {
             say([vec![sentence(record)], advice::all(record)].concat().join(" "));
             return page;
         }
@@ -61,6 +64,7 @@ pub fn closing(record: &Record, watching: bool) -> Page {
         page.field("Advice", advice::all(record));
         page.field("More", [format!("heddle why {}", record.container)]);
     }
+    missing_results(record).inspect(|missing| page.line(format_args!("heddle: {missing}")));
     if let Some(usage) = evidence::usage(record).filter(|_| watching) {
         page.line(format_args!("heddle: {usage}"));
     }

@@ -46,8 +46,13 @@ pub fn reason(record: &Record) -> String {
         Cause::NodeLost => format!("was lost with its node{because}"),
         Cause::LogLimit => {
             let limit = of(settings.map(|settings| settings.log_limit_bytes.to_string()));
-            format!("was killed because its output passed the node's log limit{limit}")
+            format!(
+                "was killed because its output and log files passed the node's log limit{limit}"
+            )
         }
+        Cause::DiskLimit => format!("was killed for filling its work directory{because}"),
+        Cause::DisksFailed => format!("could not start, for want of a good disk{because}"),
+        Cause::LocalizationFailed => format!("could not get its files{because}"),
         Cause::LaunchFailed => format!("could not start{because}"),
     }
 }

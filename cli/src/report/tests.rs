@@ -4,7 +4,7 @@ use heddle_proto::{
     Bytes, Cause, Cpus, ExitStatus, Resources, Timestamp,
     audit::{
         CpuUse, Decider, ExitedProcess, Job, LaunchFailure, PeakSource, Pressure, Process,
-        ProcessEnd, Record, Sample, Sender,
+        ProcessEnd, Record, Results, Sample, Sender,
     },
     v1,
 };
@@ -121,6 +121,27 @@ fn a_missing_relative_program_explains_the_work_directory() {
         record.job.command = words(program);
         let said = closing(&record, true).to_string();
         assert_eq!((said.lines().count(), said.contains("--cwd")), (1, explained), "{said}");
+    }
+}
+
+#[test]
+fn files_that_will_not_come_back_get_one_line() {
+    let stored = |globs: &[&str]| Results::Stored {
+        files: 2,
+        bytes: Bytes(9),
+        unmatched_globs: globs.iter().map(|&glob| glob.into()).collect(),
+    };
+    for (results, said) in [
+        (stored(&[]), ""),
+        (stored(&["*.png"]), "heddle: nothing matched --output \"*.png\"\n"),
+        (Results::Failed { reason: "full".into() }, "heddle: its results were not kept: full\n"),
+        (
+            Results::Discarded { files: words("a b\n c d") },
+            "heddle: the job wrote \"a\", \"b\\n\", \"c\" and more, deleted with its work directory: \
+             keep files with --output GLOB\n",
+        ),
+    ] {
+        assert_eq!(closing(&Record { results, ..record(Cause::Exited) }, false).to_string(), said);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The signals by which a user asks `run` to stop.
+//! The signals by which a user asks a command to stop.
 
 use std::io;
 

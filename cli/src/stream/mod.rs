@@ -2,31 +2,35 @@
 
 mod input;
 mod interrupts;
+mod log;
 mod output;
 
-use std::{future::pending, process::ExitCode, time::Duration};
+use std::{future::pending, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use heddle_proto::{text, v1};
 pub use input::stdin_is_data;
-use interrupts::Interrupts;
-pub use output::{Relay, Streams};
+pub use interrupts::Interrupts;
+pub use log::Log;
+pub use output::Relay;
 use tokio::{select, sync::SetOnce};
 
-use crate::{KILLED, client::Client, console::Unwritable};
+use crate::{KILLED, client::Client, console::Unwritable, files::Uploads};
 
 /// Sees a leased job through from its submission, and returns the code to exit with.
 pub async fn attend(
     client: &Client,
-    submit: impl Future<Output = Result<v1::SubmitResponse>>,
-    stdin: bool,
+    request: &v1::SubmitRequest,
+    uploads: &Uploads,
+    output_dir: Option<&Path>,
 ) -> Result<ExitCode> {
+    let stdin = request.spec.as_ref().is_some_and(|spec| spec.stdin);
     let mut interrupts = Interrupts::catch()?;
     let id = SetOnce::new();
     let work = async {
-        let submitted = submit.await?;
+        let submitted = uploads.submit(client, request).await?;
         id.set(submitted.application.clone())?;
-        accompany(client, &submitted, stdin).await
+        accompany(client, &submitted, stdin, output_dir).await
     };
     let interrupted = async {
         let reason = format!("heddle run received {}", interrupts.next().await);
@@ -37,6 +41,7 @@ pub async fn attend(
         };
         select! {
             failed = kill => failed,
+            () = uploads.under_way() => Ok(KILLED.into()),
             _ = interrupts.next() => Ok(KILLED.into()),
         }
     };
@@ -50,13 +55,14 @@ async fn accompany(
     client: &Client,
     submitted: &v1::SubmitResponse,
     stdin: bool,
+    output_dir: Option<&Path>,
 ) -> Result<ExitCode> {
     let id = &submitted.application;
     let give_up = async |error: &anyhow::Error| {
         client.kill(id, &text::shorten(&format!("heddle run gave up: {error:#}"), 200)).await
     };
     let output = async {
-        let ended = Relay::new(client, id.clone(), Streams::Both).finish().await;
+        let ended = Relay::new(client, id.clone()).finish(output_dir).await;
         if let Err(error) = &ended
             && error.is::<Unwritable>()
         {

@@ -1,11 +1,11 @@
 //! Copying a container's output to the caller's, byte for byte, across broken connections.
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
+use std::{fmt::Display, io::IsTerminal, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use heddle_proto::{
     Cause,
-    audit::{LaunchFailure, Record},
+    audit::{LaunchFailure, Record, Results},
     v1::{self, OutputStream, attach_response::Event},
 };
 use rustix::stdio::{stderr, stdout};
@@ -17,27 +17,21 @@ use crate::{
     client::{Client, RETRY_PAUSE, is_break, open_record},
     console,
     link::refusal,
-    report,
+    progress::Bar,
+    report, results,
 };
 
 /// A wait shorter than this is not worth a word.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Streams {
-    /// Each to the caller's stream of the same name.
-    Both,
-    /// This one, to the caller's stdout.
-    Only(OutputStream),
-}
-
 pub struct Relay<'a> {
     client: &'a Client,
     target: String,
-    streams: Streams,
-    position: v1::OutputPosition,
+    pub position: v1::OutputPosition,
     /// When to tell a watching person that the job waits, and what to say.
     waiting: Option<(Instant, String)>,
+    /// While its node fetches its files.
+    localizing: Option<Bar>,
     /// A message of ours would land in the middle of the job's line.
     mid_line: bool,
     /// Some output could not be had.
@@ -45,27 +39,41 @@ pub struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(client: &'a Client, target: String, streams: Streams) -> Self {
+    pub fn new(client: &'a Client, target: String) -> Self {
         let position = v1::OutputPosition::default();
         Self {
             client,
             target,
-            streams,
             position,
             waiting: None,
+            localizing: None,
             mid_line: false,
             incomplete: false,
         }
     }
 
-    /// Copies all the output, says how the job ended, and returns the code to exit with.
-    pub async fn finish(mut self) -> Result<ExitCode> {
+    /// Copies all the output, says how the job ended, fetches its results if there is an
+    /// `output_dir`, and returns the code to exit with.
+    pub async fn finish(mut self, output_dir: Option<&Path>) -> Result<ExitCode> {
         let record = self.copy(true).await?.context("the job ended without a record")?;
         let closing = report::closing(&record, console::is_watched());
         if !closing.is_empty() {
             self.end_line();
             console::eprint(closing);
         }
+        let is_stored = matches!(record.results, Results::Stored { .. });
+        let news = match output_dir.filter(|_| is_stored) {
+            Some(dir) => {
+                if let Err(error) = results::fetch(self.client, record.container, dir).await {
+                    let id = record.application;
+                    self.note(format_args!("{error:#}; try again with `heddle fetch {id}`"));
+                    return Ok(or_failed(exit_code(&record)).into());
+                }
+                report::fetched(&record, dir)
+            }
+            None => report::stored(&record),
+        };
+        news.filter(|_| console::is_watched()).inspect(|news| self.note(news));
         Ok(exit_code(&record).into())
     }
 
@@ -105,32 +113,37 @@ impl<'a> Relay<'a> {
             }
             self.waiting = None;
         }
-        events.message().await
+        let Some(mut bar) = self.localizing.take() else { return events.message().await };
+        let event = bar.during(events.message()).await;
+        // Anything else may be about to write on the bar's line.
+        if let Ok(Some(v1::AttachResponse { event: Some(Event::Application(_)) })) = event {
+            self.localizing = Some(bar);
+        }
+        event
     }
 
     fn observe(&mut self, application: v1::Application) {
         let waits = application.state() == v1::ApplicationState::Accepted && console::is_watched();
         let deadline = self.waiting.take().map_or(Instant::now() + NOTICEABLE, |(due, _)| due);
         self.waiting = waits.then(|| (deadline, report::standing(&application)));
-        if let Some(stuck) = report::stuck(&application) {
-            self.end_line();
-            console::note(stuck);
-        }
+        let bar = self.localizing.take();
+        self.localizing = report::localization(&application).map(|progress| {
+            let mut bar = bar.unwrap_or_else(|| Bar::new("fetching files", 0));
+            bar.total = progress.total_bytes;
+            bar.done.set(progress.done_bytes);
+            bar
+        });
+        report::stuck(&application).inspect(|stuck| self.note(stuck));
         // By the time that we attach again, `last` may mean another job.
         self.target = application.id;
     }
 
     async fn write(&mut self, output: v1::Output) -> Result<()> {
-        let stream = output.stream();
-        let is_stderr = stream == OutputStream::Stderr;
+        let is_stderr = output.stream() == OutputStream::Stderr;
         let position =
             if is_stderr { &mut self.position.stderr } else { &mut self.position.stdout };
         *position = output.offset.saturating_add(output.data.len() as u64);
-        let to = match self.streams {
-            Streams::Only(wanted) if wanted != stream => return Ok(()),
-            Streams::Both if is_stderr => stderr(),
-            _ => stdout(),
-        };
+        let to = if is_stderr { stderr() } else { stdout() };
         if is_stderr || console::is_watched() && to.is_terminal() {
             self.mid_line = output.data.last().map_or(self.mid_line, |&byte| byte != b'\n');
         }
@@ -140,8 +153,12 @@ impl<'a> Relay<'a> {
 
     fn lose(&mut self, why: &str) {
         self.incomplete = true;
+        self.note(format_args!("the rest of the output is unavailable: {why}"));
+    }
+
+    fn note(&mut self, message: impl Display) {
         self.end_line();
-        console::note(format_args!("the rest of the output is unavailable: {why}"));
+        console::note(message);
     }
 
     fn end_line(&mut self) {
@@ -151,14 +168,21 @@ impl<'a> Relay<'a> {
     }
 }
 
+/// A failure of Heddle's own must not pass for success, nor hide the command's code.
+fn or_failed(code: u8) -> u8 {
+    if code == 0 { FAILED } else { code }
+}
+
 fn exit_code(record: &Record) -> u8 {
-    match (record.cause, record.launch_failure) {
+    let code = match (record.cause, record.launch_failure) {
         (Cause::LaunchFailed, Some(LaunchFailure::NotFound)) => 127,
         (Cause::LaunchFailed, Some(LaunchFailure::NotExecutable)) => 126,
         (Cause::LaunchFailed | Cause::NodeLost, _) => FAILED,
+        (Cause::LocalizationFailed | Cause::DisksFailed, _) => FAILED,
         (Cause::Timeout, _) => 124,
         _ => record.exit_status.0.try_into().unwrap_or(KILLED),
-    }
+    };
+    if matches!(record.results, Results::Failed { .. }) { or_failed(code) } else { code }
 }
 
 #[cfg(test)]
@@ -177,6 +201,15 @@ mod tests {
     }
 
     #[test]
+    fn lost_results_spoil_only_a_success() {
+        for (own, code) in [(0, 125), (3, 3)] {
+            let (exit_status, results) =
+                (ExitStatus(own), Results::Failed { reason: "full".into() });
+            assert_eq!(exit_code(&Record { exit_status, results, ..record(Cause::Exited) }), code);
+        }
+    }
+
+    #[test]
     fn heddles_verdicts_have_their_own_codes() {
         for (cause, launch_failure, code) in [
             (Cause::MemoryLimit, None, 137),
@@ -184,6 +217,9 @@ mod tests {
             (Cause::ApplicationFinished, None, 137),
             (Cause::Timeout, None, 124),
             (Cause::NodeLost, None, 125),
+            (Cause::LocalizationFailed, None, 125),
+            (Cause::DisksFailed, None, 125),
+            (Cause::DiskLimit, None, 137),
             (Cause::LaunchFailed, Some(LaunchFailure::Setup), 125),
             (Cause::LaunchFailed, Some(LaunchFailure::NotExecutable), 126),
             (Cause::LaunchFailed, Some(LaunchFailure::NotFound), 127),

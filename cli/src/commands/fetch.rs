@@ -1,0 +1,57 @@
+//! `heddle fetch`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result, bail};
+use heddle_proto::audit::Results;
+
+use crate::{
+    KILLED,
+    client::{Client, Server, Target},
+    cluster::Need,
+    console, report, results,
+    stream::Interrupts,
+};
+
+/// Bring back the files that an ended job's --output matched
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  id=$(heddle run --detach --output 'plots/*.png' --file plot.py -- python3 plot.py)
+  heddle wait $id && heddle fetch $id --output-dir results
+
+They arrive whole or not at all, and replace files of the same name. They can be fetched again
+until they expire.")]
+pub struct Fetch {
+    /// An application, a container, or `last`
+    id: Target,
+    /// Where to put them. It is created if it is missing
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    output_dir: PathBuf,
+}
+
+impl Fetch {
+    pub async fn execute(self, server: &Server) -> Result<ExitCode> {
+        let client = Client::connect(server, Need::Scheduler).await?;
+        let (application, records) = client.explain(self.id).await?;
+        let id = application.map_or(self.id.to_string(), |application| application.id);
+        let newest = records.into_iter().map(|sealed| sealed.record).max_by_key(|it| it.ended);
+        let record = newest.with_context(|| format!("{id} has not ended: `heddle wait` for it"))?;
+        match &record.results {
+            Results::Stored { .. } => {}
+            Results::Failed { reason } => bail!("the results of {id} were not kept: {reason}"),
+            _ if record.timeline.started.is_none() => {
+                bail!("{id} has no results: it {}", report::reason(&record))
+            }
+            _ => bail!("{id} has no results: only what --output matches is kept"),
+        }
+        let mut interrupts = Interrupts::catch()?;
+        tokio::select! {
+            fetched = results::fetch(&client, record.container, &self.output_dir) => fetched?,
+            _ = interrupts.next() => return Ok(KILLED.into()),
+        }
+        report::missing_results(&record).inspect(|missing| console::note(missing));
+        let news = report::fetched(&record, &self.output_dir).filter(|_| console::is_watched());
+        news.inspect(|news| console::note(news));
+        Ok(ExitCode::SUCCESS)
+    }
+}

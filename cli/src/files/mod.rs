@@ -1,0 +1,157 @@
+//! The files that a job asks for: from its flags to the resources that it is submitted with.
+
+mod content;
+mod credentials;
+mod memo;
+mod syntax;
+mod upload;
+
+use std::{
+    collections::HashSet,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use heddle_proto::v1::{self, ResourceType};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use syntax::{Options, Resource, Source, Visibility};
+use upload::Upload;
+pub use upload::Uploads;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Inputs {
+    /// Put a file or directory in the work directory: a path here, or a file, http, https, s3 or
+    /// webhdfs URL. May be repeated [default: none]
+    #[arg(long, value_name = "SRC[#NAME]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(Resource::parse))]
+    file: Vec<Resource>,
+    /// The same, but unpacked: zip, jar, tar, tar.gz, tgz or tar.zst [default: none]
+    #[arg(long, value_name = "SRC[#NAME]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(Resource::parse))]
+    archive: Vec<Resource>,
+    /// Who shares a node's copy: everyone (public), all your jobs (private), or this job
+    #[arg(long, value_name = "WHO", value_enum, ignore_case = true, hide_possible_values = true)]
+    #[arg(default_value = "application")]
+    visibility: Visibility,
+    /// A TOML file with a [[credential]] for each URL prefix that needs one [default: none]
+    #[arg(long, value_name = "FILE")]
+    credentials: Option<PathBuf>,
+}
+
+impl Inputs {
+    /// Adds them to `spec`, and returns what may have to be uploaded for that.
+    pub async fn add_to(self, spec: &mut v1::ContainerSpec) -> Result<Uploads> {
+        let credentials = self.credentials.as_deref().map(credentials::load).transpose()?;
+        spec.credentials = credentials.unwrap_or_default();
+        let files = self.file.into_iter().map(|file| (ResourceType::File, file));
+        let archives = self.archive.into_iter().map(|archive| (ResourceType::Archive, archive));
+        let mut resources: Vec<_> = files.chain(archives).collect();
+        settle_names(resources.iter_mut().map(|(_, resource)| resource))?;
+
+        let mut uploads = Uploads::default();
+        for (kind, Resource { source, name, options }) in resources {
+            let mut resource = describe(kind, name, options, self.visibility)?;
+            match source {
+                Source::Url(url) => resource.url = url.into(),
+                Source::Path(path) => {
+                    let upload = Upload::prepare(&path).await?;
+                    point_at(&upload, &mut resource);
+                    uploads.all.push(upload);
+                }
+            }
+            spec.local_resources.push(resource);
+        }
+        Ok(uploads)
+    }
+}
+
+/// Gives each a name, and finds a clash before anything large is read.
+fn settle_names<'a>(resources: impl Iterator<Item = &'a mut Resource>) -> Result<()> {
+    let mut taken = HashSet::new();
+    for resource in resources {
+        if resource.name.is_empty() {
+            resource.name = own_name(&resource.source)?;
+        }
+        ensure!(
+            taken.insert(resource.name.clone()),
+            "two resources are called '{}': give one another name, as in SRC#NAME",
+            String::from_utf8_lossy(&resource.name)
+        );
+    }
+    Ok(())
+}
+
+fn own_name(source: &Source) -> Result<Vec<u8>> {
+    let last = |path: &Path| Some(path.file_name()?.as_bytes().to_vec());
+    let (name, shown) = match source {
+        // Only its real path tells what `.` is called.
+        Source::Path(path) => {
+            (last(path).or_else(|| last(&path.canonicalize().ok()?)), path.display().to_string())
+        }
+        Source::Url(url) => {
+            let segment = url.path().rsplit('/').find(|segment| !segment.is_empty());
+            (segment.map(|segment| percent_decode_str(segment).collect()), url.to_string())
+        }
+    };
+    name.with_context(|| format!("{shown} ends in no name: give it one, as in SRC#NAME"))
+}
+
+/// All of a resource but its source.
+fn describe(
+    kind: ResourceType,
+    name: Vec<u8>,
+    options: Options,
+    usual: Visibility,
+) -> Result<v1::LocalResource> {
+    let kind = match (kind, &options.pattern) {
+        (kind, None) => kind,
+        (ResourceType::Archive, Some(_)) => ResourceType::Pattern,
+        _ => bail!("pattern= chooses what to unpack, so it needs --archive and not --file"),
+    };
+    Ok(v1::LocalResource {
+        name,
+        url: String::new(),
+        r#type: kind.into(),
+        visibility: v1::Visibility::from(options.visibility.unwrap_or(usual)).into(),
+        pattern: options.pattern.unwrap_or_default(),
+        size_bytes: options.size.map(|size| size.0),
+        modified_micros: options.modified.map(|time| time.0),
+        sha256: options.sha256.unwrap_or_default(),
+    })
+}
+
+/// The node knows an archive's format by the name at the end of its URL.
+fn point_at(upload: &Upload, resource: &mut v1::LocalResource) {
+    let mut name = upload.content.path.file_name().unwrap_or_default().as_bytes();
+    if upload.content.is_directory {
+        name = b"directory.tar";
+        resource.set_type(ResourceType::Archive);
+        resource.pattern.clear();
+    }
+    resource.url = format!("upload:///{}/{}", upload.header.sha256, percent_encode(name, ESCAPED));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(given: &[&str]) -> Result<Vec<String>> {
+        let mut all: Vec<_> = given.iter().map(|it| Resource::parse(it.into()).unwrap()).collect();
+        settle_names(all.iter_mut())?;
+        Ok(all.into_iter().map(|it| String::from_utf8(it.name).unwrap()).collect())
+    }
+
+    #[test]
+    fn a_resource_is_named_after_its_source_unless_it_says_otherwise() {
+        let given =
+            ["a/100%41/", "http://h/%23%20é?q=1", "s3://b/k#other", "/usr/bin/..", "x##size=1"];
+        assert_eq!(names(&given).unwrap(), ["100%41", "# é", "other", "usr", "x"]);
+        assert!(names(&["http://h/"]).unwrap_err().to_string().contains("no name"));
+        assert!(names(&["a/x", "file:///x"]).unwrap_err().to_string().contains("called 'x'"));
+    }
+}
