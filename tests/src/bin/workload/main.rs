@@ -5,6 +5,7 @@
 
 mod memory;
 mod sys;
+mod timing;
 
 use std::io::Write;
 use std::path::Path;
@@ -48,6 +49,9 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         "dirty" => memory.dirty(),
         "free" => memory.free()?,
 
+        "stopwatch" => timing::start_stopwatch(args.text()?, args.size()?)?,
+        "faults" => timing::faults(args.size()?)?,
+
         "fork" => fork(args.parse()?)?,
         "vfork" => sys::vfork(args.time()?)?,
         "bomb" => (0..args.parse::<u8>()?.min(10)).for_each(|_| drop(fork_once())),
@@ -77,8 +81,8 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
 
 struct Args<'a>(std::str::Split<'a, char>);
 
-impl Args<'_> {
-    fn text(&mut self) -> Result<&str> {
+impl<'a> Args<'a> {
+    fn text(&mut self) -> Result<&'a str> {
         self.0.next().context("an argument is missing")
     }
 

@@ -11,6 +11,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::MapFlags;
 
 use crate::sys::{self, Region};
+use crate::timing;
 
 const PAGE: usize = 4096;
 const WORDS_IN_PAGE: usize = PAGE / size_of::<u64>();
@@ -66,9 +67,10 @@ impl Memory {
         Ok(sys::discard(self.latest)?)
     }
 
-    fn write(&self, region: Region) {
+    pub fn write(&self, region: Region) {
         for word in region.iter().step_by(WORDS_IN_PAGE) {
             word.store(1, Relaxed);
+            timing::grew(PAGE as u64);
             if let Some(meter) = self.meter {
                 meter.fetch_add(PAGE as u64, Relaxed);
             }

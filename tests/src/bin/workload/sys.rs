@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, slice, thread};
@@ -99,5 +100,18 @@ pub fn handle(which: Signal, millis: u64, exit: Option<u8>) -> Result<()> {
     // The first use of this handle allocates, which a handler must not.
     let _ = io::stdout();
     // SAFETY: the handler only writes, sleeps and exits.
+    unsafe { signal(which, SigHandler::Handler(handler)) }.map(drop)
+}
+
+/// On the signal: calls `last_words`, which must be fit for a handler, and exits.
+pub fn exit_on(which: Signal, last_words: fn()) -> Result<()> {
+    static LAST_WORDS: OnceLock<fn()> = OnceLock::new();
+    extern "C" fn handler(_: i32) {
+        LAST_WORDS.get().inspect(|last_words| last_words());
+        // SAFETY: `_exit` may be called from a handler.
+        unsafe { libc::_exit(0) }
+    }
+    LAST_WORDS.get_or_init(|| last_words);
+    // SAFETY: the one caller only reads the clock and stores to an atomic.
     unsafe { signal(which, SigHandler::Handler(handler)) }.map(drop)
 }
