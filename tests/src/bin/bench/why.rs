@@ -6,14 +6,13 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::chown;
-use std::path::Path;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use heddle_proto::audit::{Chain, Head, Record, Sealed};
 use heddle_proto::daemon::AGENT_UID;
 use heddle_proto::{ApplicationId, ContainerId};
-use heddle_tests::{Cluster, MIB, Mode, Setup};
+use heddle_tests::{Cluster, MIB, Mode, Setup, wait};
 
 use crate::report::Report;
 use crate::rounds::{Effort, interleave, time};
@@ -23,7 +22,8 @@ const FEW: u32 = 1000;
 /// The size at which the agent closes a file.
 const SEGMENT_BYTES: usize = 2 * MIB as usize;
 const RETENTION: &str = "[audit]\nmax_successes_size = \"8G\"";
-const HANDOVER_DEADLINE: Duration = Duration::from_secs(600);
+/// A cluster has started only once its node has caught up, and a start has a deadline.
+const INSTALMENT: u32 = 100_000;
 
 pub fn run(effort: Effort, report: &mut Report) {
     let (many, rounds) = effort.pick((1_000_000, 200), (10_000, 10));
@@ -75,14 +75,11 @@ impl Models {
         ContainerId { application, ..self.success.container }
     }
 
-    /// The share of `count` records that belongs in `chain`.
-    fn records(&self, chain: Chain, count: u32) -> impl DoubleEndedIterator<Item = Record> {
-        let model = |n: u32| if n.is_multiple_of(10) { &self.failure } else { &self.success };
-        (1..=count).filter(move |&n| Chain::of(model(n)) == chain).map(move |n| {
-            let container = self.container(n);
-            let ended = self.success.ended - Duration::from_millis((count - n).into());
-            Record { container, application: container.application, ended, ..model(n).clone() }
-        })
+    fn record(&self, sequence: u32) -> Record {
+        let model = if sequence.is_multiple_of(10) { &self.failure } else { &self.success };
+        let container = self.container(sequence);
+        let ended = self.success.ended + Duration::from_micros(sequence.into());
+        Record { container, application: container.application, ended, ..model.clone() }
     }
 }
 
@@ -94,44 +91,61 @@ struct Stocked {
 
 impl Stocked {
     fn new(models: &Models, count: u32) -> Self {
-        let cluster = Cluster::unstarted(Setup {
-            scheduler: RETENTION.into(),
-            ..Setup::with_node(RETENTION)
-        });
-        for chain in Chain::BOTH {
-            write_chain(&cluster.node_dir().join("audit"), chain, models.records(chain, count));
-        }
-        cluster.start_daemons();
-        let started = Instant::now();
-        for chain in Chain::BOTH {
-            let newest = models.records(chain, count).next_back().unwrap().container;
-            while cluster.heddle(&format!("why {newest}")).code != Some(0) {
-                assert!(started.elapsed() < HANDOVER_DEADLINE, "the scheduler lacks {newest}");
-                sleep(Duration::from_millis(250));
+        let setup = Setup { scheduler: RETENTION.into(), ..Setup::with_node(RETENTION) };
+        let cluster = Cluster::unstarted(setup);
+        let mut chains = Chain::BOTH.map(|chain| ChainFiles::new(&cluster, chain));
+        for first in (1..=count).step_by(INSTALMENT as usize) {
+            if first > 1 {
+                cluster.heddle("local stop").exits(0);
             }
+            let last = count.min(first + INSTALMENT - 1);
+            for files in &mut chains {
+                files.append((first..=last).map(|sequence| models.record(sequence)));
+            }
+            cluster.start_daemons();
+            let newest = format!("why {}", models.container(last));
+            wait::until("the handover", || cluster.heddle(&newest).code == Some(0));
         }
         Self { cluster, count }
     }
 }
 
-/// Writes segments, and an index of all but the last, as the agent does.
-fn write_chain(dir: &Path, chain: Chain, records: impl Iterator<Item = Record>) {
-    fs::create_dir_all(dir).unwrap();
-    let save = |name: String, text: &str| {
-        fs::write(dir.join(&name), text).unwrap();
-        chown(dir.join(name), Some(AGENT_UID), Some(AGENT_UID)).unwrap();
-    };
-    let (mut records, mut head, mut index) = (records.peekable(), Head::default(), BTreeMap::new());
-    while let Some(lowest) = records.peek().map(|record| record.application) {
-        let (first, mut highest, mut text) = (head.sequence + 1, lowest, String::new());
-        while let Some(record) = records.next_if(|_| text.len() < SEGMENT_BYTES) {
-            let sealed = Sealed::new(record, &head, 1);
-            (head, highest) = (sealed.head(), sealed.record.application);
-            text.extend([&sealed.line, "\n"]);
-        }
-        save(format!("{chain}-{first:012}.jsonl"), &text);
-        index.insert(first, (lowest, highest));
+/// Writes a chain's segments, and an index of all but the last, as the agent does.
+struct ChainFiles {
+    dir: PathBuf,
+    chain: Chain,
+    head: Head,
+    index: BTreeMap<u64, (ApplicationId, ApplicationId)>,
+}
+
+impl ChainFiles {
+    fn new(cluster: &Cluster, chain: Chain) -> Self {
+        let dir = cluster.node_dir().join("audit");
+        fs::create_dir_all(&dir).unwrap();
+        Self { dir, chain, head: Head::default(), index: BTreeMap::new() }
     }
-    index.pop_last();
-    save(format!("{chain}.index"), &serde_json::to_string(&index).unwrap());
+
+    /// Takes those of the records that belong in this chain.
+    fn append(&mut self, records: impl Iterator<Item = Record>) {
+        let chain = self.chain;
+        let mut records = records.filter(|record| Chain::of(record) == chain).peekable();
+        while let Some(lowest) = records.peek().map(|record| record.application) {
+            let (first, mut highest, mut text) = (self.head.sequence + 1, lowest, String::new());
+            while let Some(record) = records.next_if(|_| text.len() < SEGMENT_BYTES) {
+                let sealed = Sealed::new(record, &self.head, 1);
+                (self.head, highest) = (sealed.head(), sealed.record.application);
+                text.extend([&sealed.line, "\n"]);
+            }
+            self.save(&format!("{chain}-{first:012}.jsonl"), &text);
+            self.index.insert(first, (lowest, highest));
+        }
+        let closed: BTreeMap<_, _> = self.index.iter().rev().skip(1).collect();
+        self.save(&format!("{chain}.index"), &serde_json::to_string(&closed).unwrap());
+    }
+
+    fn save(&self, name: &str, text: &str) {
+        let path = self.dir.join(name);
+        fs::write(&path, text).unwrap();
+        chown(path, Some(AGENT_UID), Some(AGENT_UID)).unwrap();
+    }
 }
