@@ -163,3 +163,15 @@ impl Default for Audit {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_shows_the_defaults() {
+        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../configs/agent.toml");
+        let config: Config = heddle_proto::daemon::config::load(example.as_ref()).unwrap();
+        assert_eq!((config.fault(), config), (None, Config::default()));
+    }
+}

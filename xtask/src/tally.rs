@@ -32,9 +32,9 @@ impl Tally {
     }
 
     /// Copies a runner's line to our output, and returns the total that it holds.
-    pub fn relay(line: &[u8]) -> Option<Self> {
+    pub fn relay(label: &str, line: &[u8]) -> Option<Self> {
         let line = String::from_utf8_lossy(line);
-        println!("{line}");
+        println!("{label}{line}");
         Self::parse(&line)
     }
 

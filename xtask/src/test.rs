@@ -77,7 +77,7 @@ fn end_to_end(host: &Host) -> Result<Tally> {
 fn stream(runner: Cmd) -> Result<(Vec<Tally>, bool)> {
     let mut child = Command::from(runner).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let lines = BufReader::new(child.stdout.take().context("no pipe")?).split(b'\n');
-    let totals = lines.map_while(Result::ok).filter_map(|line| Tally::relay(&line)).collect();
+    let totals = lines.map_while(Result::ok).filter_map(|line| Tally::relay("", &line)).collect();
     Ok((totals, child.wait()?.success()))
 }
 

@@ -72,7 +72,7 @@ pub struct Run {
     /// Send a warning signal at this share of the limit, such as 0.8 or 80% [default: never]
     #[arg(long, value_name = "FRACTION", allow_hyphen_values = true, value_parser = values::fraction)]
     warn_at: Option<f64>,
-    /// The warning signal. It goes to each process that handles or blocks it
+    /// The warning signal. It goes to each process that has a handler for it
     #[arg(long, value_name = "SIGNAL", default_value = "USR1", requires = "warn_at")]
     #[arg(value_parser = values::warning_signal)]
     warn_signal: Signal,

@@ -41,7 +41,11 @@ pub fn quoted(words: &str) -> String {
 }
 
 pub fn command(words: &[String]) -> String {
-    text::shorten(&words.join(" "), 72)
+    const END: usize = 32;
+    let whole: Vec<char> = words.join(" ").chars().collect();
+    // What tells two long commands apart is as often at the end as at the start.
+    let (start, end) = whole.split_at(whole.len().saturating_sub(END));
+    text::shorten(&String::from_iter(start), 72 - END) + &String::from_iter(end)
 }
 
 pub fn count(number: u64, one: &str, many: &str) -> String {

@@ -15,11 +15,15 @@ use super::{Kernel, VERDICT};
 use crate::host::Host;
 use crate::tally::Tally;
 
+const BOOT: &str = "rootwait rw console=ttyS0 panic=-1";
+/// With random addresses, QEMU would translate a program anew each time that it is run.
+const QUICK_EMULATION: &str = "norandmaps mitigations=off init_on_alloc=0";
 const QEMU: &str = "qemu-system-x86_64";
-const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(25 * 60);
 
 pub struct Machine {
     qemu: Command,
+    kernel: Kernel,
     /// Where the kernel's and systemd's messages go.
     console: PathBuf,
 }
@@ -30,9 +34,9 @@ impl Machine {
         let console = logs.join(format!("console-{}.log", kernel.version()));
         let mut qemu = qemu(host)?
             .args(["-nodefaults", "-no-reboot", "-display", "none", "-smp", "2", "-m", "2G"])
-            .args(["-cpu", "max", "-accel", accelerator()])
+            .args(["-cpu", "Nehalem", "-accel", accelerator()])
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
-            .args(["-append", &format!("root={ROOT_DEVICE} rootwait rw console=ttyS0 panic=-1")])
+            .args(["-append", &format!("root={ROOT_DEVICE} {BOOT} {QUICK_EMULATION}")])
             .arg("-kernel")
             .arg(vmlinuz(host, kernel)?);
         for (n, disk) in disks.iter().enumerate() {
@@ -40,7 +44,7 @@ impl Machine {
             qemu =
                 qemu.args(["-drive", &drive, "-device", &format!("nvme,drive=d{n},serial=d{n}")]);
         }
-        Ok(Self { qemu: qemu.into(), console })
+        Ok(Self { qemu: qemu.into(), kernel, console })
     }
 
     /// Streams the script's output, and returns its last total and whether it succeeded.
@@ -48,7 +52,8 @@ impl Machine {
         let mut qemu = self.qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let serial = qemu.stdout.take().context("no pipe")?;
         let (sender, verdict) = mpsc::channel();
-        thread::spawn(move || sender.send(relay(serial)));
+        let label = format!("{:4} | ", self.kernel.version());
+        thread::spawn(move || sender.send(relay(&label, serial)));
         let verdict = verdict.recv_timeout(TIME_LIMIT);
         // Nothing in the guest is kept, and an unkillable process would stall a shutdown.
         qemu.kill()?;
@@ -62,16 +67,16 @@ impl Machine {
     }
 }
 
-fn relay(serial: impl Read) -> Option<(Tally, bool)> {
+fn relay(label: &str, serial: impl Read) -> Option<(Tally, bool)> {
     let mut tally = Tally::default();
     for line in BufReader::new(serial).split(b'\n').map_while(Result::ok) {
         if let Some((unfinished, code)) = String::from_utf8_lossy(&line).split_once(VERDICT) {
             if !unfinished.is_empty() {
-                println!("{unfinished}");
+                println!("{label}{unfinished}");
             }
             return Some((tally, code.trim() == "0"));
         }
-        tally = Tally::relay(&line).unwrap_or(tally);
+        tally = Tally::relay(label, &line).unwrap_or(tally);
     }
     None
 }
@@ -81,7 +86,9 @@ fn accelerator() -> &'static str {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let capable = cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
     let allowed = fs::File::options().write(true).open("/dev/kvm").is_ok();
-    if capable && allowed { "kvm" } else { "tcg,thread=multi" }
+    // With a thread for each CPU, QEMU 7.2 can run stale code while the kernel patches a
+    // tracepoint, and the guest panics.
+    if capable && allowed { "kvm" } else { "tcg,thread=single" }
 }
 
 fn qemu(host: &Host) -> Result<Cmd<'_>> {

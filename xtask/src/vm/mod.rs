@@ -3,6 +3,7 @@
 mod disks;
 mod machine;
 
+use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -18,7 +19,7 @@ const VERDICT: &str = "heddle-vm-exit-code=";
 
 #[derive(Args, Default)]
 pub struct Options {
-    /// Boot only this kernel [default: each in turn]
+    /// Boot only this kernel [default: both at once]
     #[arg(long)]
     kernel: Option<Kernel>,
     /// Run these commands as root instead of the tests, with the last release build on PATH
@@ -73,24 +74,33 @@ pub fn run(host: &Host, options: &Options) -> Result<Tally> {
     let work = host.sh.create_temp_dir()?;
     let disks = disks::prepare(host, work.path(), &programs, &format!("{ci}\n{script}\n"))?;
 
+    let kernels = options.kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref);
+    let machines = kernels.iter().map(|&kernel| Ok((kernel, Machine::new(host, kernel, &disks)?)));
+    let machines = machines.collect::<Result<Vec<_>>>()?;
+    let is_script = options.shell.is_some();
+    let boot = |(kernel, machine)| thread::spawn(move || judge(kernel, machine, is_script));
     let mut total = Tally::default();
-    for &kernel in options.kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref) {
-        let machine = Machine::new(host, kernel, &disks)?;
-        println!("kernel {}: booting", kernel.version());
-        let started = Instant::now();
-        let tally = match machine.run() {
-            Ok((_, success)) if options.shell.is_some() && success => Tally::PASSED,
-            Ok((tally, success)) => tally.with_exit(success),
-            Err(error) => {
-                eprintln!("xtask: {error:#}");
-                Tally::FAILED
-            }
-        };
-        let verdict = if tally.is_good() { "ok" } else { "FAILED" };
-        println!("kernel {}: {verdict} after {} s", kernel.version(), started.elapsed().as_secs());
-        total += tally;
+    for running in machines.into_iter().map(boot).collect::<Vec<_>>() {
+        total += running.join().unwrap_or(Tally::FAILED);
     }
     Ok(total)
+}
+
+/// A script counts as one test.
+fn judge(kernel: Kernel, machine: Machine, is_script: bool) -> Tally {
+    println!("kernel {}: booting", kernel.version());
+    let started = Instant::now();
+    let tally = match machine.run() {
+        Ok((_, true)) if is_script => Tally::PASSED,
+        Ok((tally, success)) => tally.with_exit(success),
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            Tally::FAILED
+        }
+    };
+    let verdict = if tally.is_good() { "ok" } else { "FAILED" };
+    println!("kernel {}: {verdict} after {} s", kernel.version(), started.elapsed().as_secs());
+    tally
 }
 
 fn quote(word: &str) -> String {

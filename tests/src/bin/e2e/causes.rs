@@ -89,8 +89,11 @@ impl Death {
             json!({"cause": cause, "exit_status": self.status, "process": self.process}),
         );
         let record = &ended.record;
-        assert!(self.deciders.contains(&record.text("/decided_by/kind")), "{record:?}");
         let names_sender = *cause == "external_signal" && cluster.mode() == Mode::Root;
+        // Without probes the signal could have come from inside, and the record must not guess.
+        let is_blind = *cause == "external_signal" && !names_sender;
+        let deciders = if is_blind { &["unknown"] } else { self.deciders };
+        assert!(deciders.contains(&record.text("/decided_by/kind")), "{record:?}");
         assert_eq!(record.0["sender"].is_object(), names_sender, "{record:?}");
         ended
     }

@@ -133,7 +133,7 @@ fn a_folder_that_blocks_the_tenant_is_named() {
     fs::set_permissions(blocker, Permissions::from_mode(0o700)).unwrap();
     let output = cluster.heddle("run -- true");
     let error = output.exits(125).err();
-    let mut paths = error.split([' ', ':', ',', ';', '"', '`', '\n']);
+    let mut paths = error.trim_end_matches(['.', '\n']).split([' ', ':', ',', ';', '"', '`', '\n']);
     assert!(paths.any(|path| blocker == std::path::Path::new(path)), "{output}");
 }
 

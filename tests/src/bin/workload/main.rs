@@ -26,7 +26,8 @@ fn main() -> Result<()> {
     alarm::set(LIFETIME_SECONDS);
     let mut memory = Memory::default();
     // Options are ignored, so that it can pose as another program.
-    for step in std::env::args().skip(1).filter(|word| !word.starts_with('-')) {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    for step in words.filter(|word| !word.starts_with('-')) {
         let (name, args) = step.split_once('=').unwrap_or((&step, ""));
         take(name, Args(args.split(',')), &mut memory).with_context(|| step.clone())?;
     }
