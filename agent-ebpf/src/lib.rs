@@ -80,6 +80,9 @@ pub struct Trace {
     /// Anonymous and shared pages, added up over address spaces: an upper bound on usage.
     pub sum: i64,
     pub peak_sum: u64,
+    /// The anonymous memory that its live address spaces held when they were first seen. Whatever
+    /// they hold beyond that, each made by itself.
+    pub inherited: u64,
     /// The most anonymous memory that one address space ever held: a lower bound on the peak.
     pub peak_single: u64,
     /// The sum at which the agent is next woken.
@@ -107,6 +110,8 @@ pub struct Trace {
     /// The latest other process that any other signal ended.
     pub signalled: Exit,
     pub keeper: Exit,
+    /// The latest signal from outside, fatal or not.
+    pub last_signal: Sender,
 }
 
 #[repr(C)]
@@ -139,6 +144,6 @@ pub struct Sender {
     pub uid: u32,
     /// `u32::MAX` if nobody logged in.
     pub login_uid: u32,
-    pub padding: u32,
+    pub signal: u32,
     pub command: [u8; 16],
 }

@@ -81,7 +81,7 @@ impl Config {
             (
                 self.memory.is_none_or(|memory| memory >= Bytes::mib(16)),
                 "memory",
-                "must be at least 16M (a bare number counts bytes)",
+                "(or --node-mem) must be at least 16M",
             ),
             (self.cpus != Some(Cpus(0)), "cpus", "must be above 0"),
             (![0, u32::MAX].contains(&self.agent_uid), "agent_uid", "must be an unprivileged uid"),
@@ -95,6 +95,7 @@ impl Config {
                 "containers.virtual_memory_ratio",
                 "must be at least 1",
             ),
+            (containers.log_limit > Bytes(0), "containers.log_limit", "must be above 0"),
             (containers.max_pids > 0, "containers.max_pids", "must be above 0"),
         ];
         rules.into_iter().find(|(holds, ..)| !holds).map(|(_, key, problem)| (key, problem))

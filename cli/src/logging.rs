@@ -3,11 +3,13 @@
 use std::io;
 
 use heddle_proto::Bytes;
-use tracing::Level;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
     fmt,
+    layer::{Context, Layer},
     prelude::*,
+    registry::LookupSpan,
 };
 
 /// Starts no thread, because the executor forks afterwards.
@@ -16,11 +18,19 @@ pub fn install(limit: Option<Bytes>) {
         limit.inspect(|&limit| start_over_beyond(limit));
         io::stderr()
     });
-    let journal = tracing_journald::layer().ok().map(|journal| {
-        let kills = Targets::new().with_target("audit", Level::INFO);
-        journal.with_field_prefix(Some("HEDDLE".into())).with_filter(kills)
-    });
+    let journal = Journal.with_filter(Targets::new().with_target("audit", Level::INFO));
     tracing_subscriber::registry().with(LevelFilter::INFO).with(stderr).with(journal).init();
+}
+
+/// Connects for each entry, since a forked agent keeps none of the descriptors opened here.
+struct Journal;
+
+impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Journal {
+    fn on_event(&self, event: &Event, context: Context<S>) {
+        if let Ok(journal) = tracing_journald::layer() {
+            journal.with_field_prefix(Some("HEDDLE".into())).on_event(event, context);
+        }
+    }
 }
 
 /// Works by descriptor, since an agent that has dropped its privilege could rename nothing.

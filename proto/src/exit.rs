@@ -90,6 +90,16 @@ impl Signal {
         )
     }
 
+    /// Whether a program normally brings it on itself: by a fault, a timer, a limit or a closed pipe.
+    pub fn is_self_inflicted(self) -> bool {
+        use Named::{SIGALRM, SIGPIPE, SIGPROF, SIGVTALRM, SIGXCPU, SIGXFSZ};
+        self.is_fault()
+            || matches!(
+                self.0.try_into(),
+                Ok(SIGALRM | SIGPIPE | SIGPROF | SIGVTALRM | SIGXCPU | SIGXFSZ)
+            )
+    }
+
     /// Whether a program can install a handler for it.
     pub fn can_be_handled(self) -> bool {
         (1..=64).contains(&self.0)

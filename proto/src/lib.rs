@@ -44,6 +44,14 @@ impl ParseError {
     }
 }
 
+/// A value as a file of settings may hold it.
+#[derive(serde::Deserialize)]
+#[serde(untagged, expecting = "expected text in quotes, or a number")]
+enum Written<N> {
+    Number(N),
+    Text(String),
+}
+
 /// Stores a type as the text of its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($($type:ty),+) => {$(
@@ -55,7 +63,12 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+                let text = match $crate::Written::<i64>::deserialize(from)? {
+                    // Parsing it gives the message that says how to write one.
+                    $crate::Written::Number(number) => number.to_string(),
+                    $crate::Written::Text(text) => text,
+                };
+                text.parse().map_err(serde::de::Error::custom)
             }
         }
     )+};

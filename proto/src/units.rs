@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ParseError, serde_as_text};
+use crate::{ParseError, Written, serde_as_text};
 
 /// A size. Units are binary: `256M`, `256m`, `256MiB` and `0.25G` are the same.
 ///
@@ -25,13 +25,6 @@ pub struct Cpus(pub u64);
 /// A duration such as `250ms`, `5s` or `1h 30m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected an amount, such as 4 or \"512M\"")]
-enum Written<N> {
-    Number(N),
-    Text(String),
-}
 
 /// The exact product of a plain decimal and `scale`, rounded up.
 fn scaled(decimal: &str, scale: u64) -> Option<u64> {
@@ -200,7 +193,7 @@ impl FromStr for Span {
 
     /// Case does not matter, so `10M` is ten minutes, never ten months.
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let hint = "write a number and a unit, such as 250ms, 5s or 10m";
+        let hint = "write a number and a unit, such as 250ms, 5s or 10m, up to 100 years";
         // Term by term, because humantime panics on a sum that only just overflows.
         let lower = text.trim().to_lowercase();
         let same_term = |a: &u8, b: &u8| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic();

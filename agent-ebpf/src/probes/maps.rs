@@ -47,6 +47,7 @@ static DROPS: Array<u64> = Array::with_max_entries(1, 0);
 pub struct Share {
     pub cgroup: u64,
     pub bytes: u64,
+    pub inherited: u64,
 }
 
 #[repr(C)]

@@ -34,15 +34,18 @@ pub fn account(space: AddressSpace) -> Option<()> {
     retire_if_moved(space, cgroup);
     let trace = maps::trace(cgroup)?;
 
+    let (anonymous, shared) = (space.anonymous(), space.shared());
     let Some(share) = maps::share(space).or_else(|| {
         // Another thread may win this race, which serves as well.
-        let _ = SPACES.insert(space.0, Share { cgroup, bytes: 0 }, BPF_NOEXIST.into());
+        let share = Share { cgroup, bytes: 0, inherited: anonymous };
+        if SPACES.insert(space.0, share, BPF_NOEXIST.into()).is_ok() {
+            fetch_add(&mut trace.inherited, anonymous);
+        }
         maps::share(space)
     }) else {
         raise(&mut trace.partial, cgroup);
         return None;
     };
-    let (anonymous, shared) = (space.anonymous(), space.shared());
     let change =
         (anonymous + shared).wrapping_sub(swap(&mut share.bytes, anonymous + shared)) as i64;
 
@@ -70,6 +73,7 @@ fn retire_if_moved(space: AddressSpace, cgroup: u64) {
     let bytes = swap(&mut share.bytes, 0);
     if let Some(trace) = maps::trace(share.cgroup) {
         move_sum(trace, -(bytes as i64));
+        fetch_add(&mut trace.inherited, swap(&mut share.inherited, 0).wrapping_neg());
     }
     let _ = SPACES.remove(space.0);
 }
@@ -120,7 +124,8 @@ fn move_sum(trace: &mut Trace, change: i64) -> bool {
     if sum < rearm_level(levels.wake) && rearm_level(levels.wake) <= before {
         trace.dips += 1;
     }
-    if is_step(trace.last_sample, sum, trace.peak_sum) {
+    let stepped = is_step(trace.last_sample, sum, trace.peak_sum);
+    if stepped {
         trace.last_sample = sum;
         let slot = fetch_add(&mut trace.samples, 1) as usize % HISTORY;
         trace.history[slot] = Sample { at: kernel::now(), sum };
@@ -132,5 +137,6 @@ fn move_sum(trace: &mut Trace, change: i64) -> bool {
     } else if wake || sum + WAKE_STEP < trace.next_wake {
         trace.next_wake = sum + WAKE_STEP;
     }
-    wake
+    // Where pages are shared, only a reading can tell whether this is a new peak.
+    wake || stepped && change > 0 && trace.shared != 0
 }

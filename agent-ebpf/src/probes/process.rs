@@ -115,9 +115,10 @@ pub fn signalled(signal: u32, info: u64, victim: Task, result: i32) -> Option<()
         pid: sender.pid(),
         uid: bpf_get_current_uid_gid() as u32,
         login_uid: sender.login_uid(),
-        padding: 0,
+        signal,
         command: sender.leader().command(),
     };
+    trace.last_signal = sender;
     if BLOWS.insert(Blow { pid: victim.pid(), signal }, sender, 0).is_err() {
         trace.partial = 1;
     }

@@ -10,6 +10,7 @@ use heddle_proto::{
     audit::{Chain, Flaw, Head, Sealed, Verifier},
     v1,
 };
+use memchr::{memchr_iter, memmem};
 
 use super::{
     AuditError,
@@ -66,9 +67,11 @@ impl Archive {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             bytes => bytes.map_err(|error| AuditError::Unreadable { path, error })?,
         };
+        let mentions = memmem::Finder::new(wanted);
         let read = |(index, line): (usize, &[u8])| {
+            mentions.find(line)?;
             let record = match str::from_utf8(line) {
-                Ok(text) if text.trim().is_empty() || !text.contains(wanted) => return None,
+                Ok(text) if text.trim().is_empty() => return None,
                 Ok(text) => Sealed::open(text),
                 Err(error) => Err(Flaw::Unreadable(error.to_string())),
             };
@@ -81,7 +84,10 @@ impl Archive {
                 record,
             })
         };
-        Ok(bytes.split_inclusive(|&byte| byte == b'\n').enumerate().filter_map(read).collect())
+        let mut start = 0;
+        let ends = memchr_iter(b'\n', &bytes).map(|newline| newline + 1).chain([bytes.len()]);
+        let lines = ends.map(|end| &bytes[std::mem::replace(&mut start, end)..end]);
+        Ok(lines.enumerate().filter_map(read).collect())
     }
 
     /// A chain's records after this sequence number, oldest first. An error is one bad line or

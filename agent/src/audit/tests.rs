@@ -104,10 +104,7 @@ fn retention_is_no_flaw_but_a_deleted_file_stays_one() {
 
     fs::remove_file(&node.files()[0]).unwrap();
     let heads = node.write(AMPLE, [7], 0);
-    assert_eq!(
-        node.archive().verify(&heads).flaw,
-        "the failures chain: records 4 to 4 are missing"
-    );
+    assert_eq!(node.archive().verify(&heads).flaw, "the failures chain: record 4 is missing");
 }
 
 #[test]

@@ -17,7 +17,7 @@ mod verdict;
 
 use std::{os::fd::BorrowedFd, path::PathBuf, sync::Arc};
 
-use heddle_proto::{Bytes, Mode, NodeName, daemon::Dir};
+use heddle_proto::{Mode, NodeName, daemon::Dir};
 pub use registry::{Event, Handle, Registry};
 pub use start::{adopt_all, launch};
 use tokio::sync::Mutex;
@@ -25,6 +25,7 @@ use tokio::sync::Mutex;
 use crate::{
     Config,
     audit::Recorder,
+    cgroup::Controllers,
     ipc::{
         AsyncChannel,
         executor::{Reply, Request},
@@ -37,12 +38,11 @@ pub struct Node {
     pub name: NodeName,
     pub config: Config,
     pub mode: Mode,
+    pub controllers: Controllers,
     pub state: Dir,
     pub containers_cgroup: Option<PathBuf>,
     /// `None` without probes.
     pub traces: Option<Traces>,
-    /// How far the probes' count of one address space can be off.
-    pub count_error: Bytes,
     pub executor: Mutex<AsyncChannel<Request, Reply>>,
     pub recorder: Recorder,
     pub registry: Arc<Registry>,

@@ -7,6 +7,7 @@ use heddle_proto::{
 };
 
 use crate::{
+    cgroup::Controllers,
     config,
     ipc::{executor::Limits, journal::Plan},
 };
@@ -16,6 +17,7 @@ pub fn settle(
     spec: &v1::ContainerSpec,
     node: &config::Containers,
     mode: Mode,
+    has: Controllers,
     probes: bool,
 ) -> Result<Plan, ParseError> {
     let Resources { memory, cpus } = spec.resources.into();
@@ -40,8 +42,8 @@ pub fn settle(
             .then(|| memory.times(node.virtual_memory_ratio)),
         warning,
         cpus,
-        cpu_cap: limits.cpu_cap,
-        max_pids: limits.max_pids,
+        cpu_cap: limits.cpu_cap && has.cpu,
+        max_pids: has.pids.then_some(limits.max_pids),
         log_limit_bytes: node.log_limit,
         grace: spec.grace_micros.map_or(node.grace, Span::from_micros).min(node.max_grace),
         term_first: spec.term_first,
@@ -71,7 +73,8 @@ pub(super) mod tests {
             user: "alice".into(),
             ..Default::default()
         };
-        settle(&launch, &spec, &config::Containers::default(), Mode::Full, true).unwrap()
+        let all = Controllers { memory: true, cpu: true, pids: true };
+        settle(&launch, &spec, &config::Containers::default(), Mode::Full, all, true).unwrap()
     }
 
     #[test]
@@ -82,7 +85,7 @@ pub(super) mod tests {
             ..Default::default()
         })
         .settings;
-        assert_eq!((settings.grace, settings.max_pids), (Span::secs(300), 4096));
+        assert_eq!((settings.grace, settings.max_pids), (Span::secs(300), Some(4096)));
         assert_eq!(plan(v1::ContainerSpec::default()).settings.grace, Span::millis(250));
     }
 

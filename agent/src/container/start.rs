@@ -45,6 +45,7 @@ pub fn launch(node: &Arc<Node>, mut order: v1::Launch) {
         &spec,
         &node.config.containers,
         node.mode,
+        node.controllers,
         node.traces.is_some(),
     ) {
         Ok(plan) => plan,
@@ -78,6 +79,7 @@ async fn start_keeper<'a>(
         stdin: spec.stdin,
         grace: plan.settings.grace.0,
         term_first: plan.settings.term_first,
+        timeout: plan.settings.timeout,
         log_limit: plan.settings.log_limit_bytes,
     };
     let planned = plan.clone();

@@ -13,7 +13,12 @@ use heddle_proto::{
     v1,
 };
 
-use super::{Node, registry::Inbox, verdict::Ending};
+use super::{
+    Node,
+    finish::output_size,
+    registry::Inbox,
+    verdict::{Ending, KeeperFate, runaway_rule},
+};
 use crate::{
     cgroup::Cgroup,
     dirs,
@@ -34,7 +39,6 @@ pub struct Supervisor<'a> {
     cgroup: Option<CgroupId>,
     first_connection: Option<KeeperChannel>,
     watch: Watch,
-    timeout_at: Option<Instant>,
     /// The first decision to end the container, and whether its grace is over.
     kill: Option<(Decision, bool)>,
     spared: Option<Spared>,
@@ -53,7 +57,7 @@ impl<'a> Supervisor<'a> {
             limit: plan.limits.memory,
             ceiling: plan.settings.ceiling_bytes,
             virtual_limit: plan.settings.virtual_limit_bytes,
-            count_error: node.count_error,
+            count_error: node.traces.as_ref().map(|traces| traces.count_error).unwrap_or_default(),
         };
         if let Some(cgroup) = cgroup {
             node.registry.route_wakes(plan.container, cgroup);
@@ -64,7 +68,6 @@ impl<'a> Supervisor<'a> {
             cgroup,
             first_connection: keeper,
             watch: Watch::new(thresholds, Instant::now()),
-            timeout_at: None,
             kill: journal.decision.map(|decision| (decision, false)),
             spared: journal.spared,
         }
@@ -134,10 +137,6 @@ impl<'a> Supervisor<'a> {
                 },
                 () = inbox.wake.notified() => self.read_meter(),
                 Some(decision) = inbox.stop.recv() => self.decide(decision, false),
-                () = at(self.timeout_at.filter(|_| self.kill.is_none())) => {
-                    let rule = format!("it ran for its whole timeout of {}", self.plan.settings.timeout.unwrap_or_default());
-                    self.decide(decision(Cause::Timeout, Decider::Agent, rule), false)
-                }
                 () = at(self.watch.next_reading()) => self.read_meter().or_else(|| self.measure()),
                 Some(order) = inbox.orders.recv() => Some(order),
             };
@@ -151,12 +150,6 @@ impl<'a> Supervisor<'a> {
                 format!("it speaks version {}, which needs a newer agent", status.version),
             ));
         }
-        let ran = Timestamp::now().since(status.started);
-        self.timeout_at = self.timeout_at.or(self
-            .plan
-            .settings
-            .timeout
-            .map(|timeout| Instant::now() + timeout.0.saturating_sub(ran)));
         let (state, stuck) = match status.phase {
             Phase::Running => (v1::ContainerState::Running, Vec::new()),
             Phase::Killing => (v1::ContainerState::Killing, Vec::new()),
@@ -207,7 +200,7 @@ impl<'a> Supervisor<'a> {
                 (Cause::MemoryLimit, Decider::Agent, usage, over_limit(usage))
             }
             Finding::Runaway(usage) => {
-                (Cause::MemoryLimit, Decider::Probe, usage, super::verdict::runaway_rule(self.plan))
+                (Cause::MemoryLimit, Decider::Probe, usage, runaway_rule(self.plan))
             }
             Finding::OverVirtualLimit(size) => {
                 let limit = settings.virtual_limit_bytes.unwrap_or_default();
@@ -289,7 +282,7 @@ impl<'a> Supervisor<'a> {
                 {
                     cgroup.await_empty(Duration::from_secs(2));
                 }
-                (outcome, super::finish::output_size(state, container))
+                (outcome, output_size(state, container))
             })
             .await;
         if let Some(outcome) = outcome {
@@ -310,11 +303,7 @@ impl<'a> Supervisor<'a> {
         Ending {
             outcome,
             spared: self.spared,
-            keeper: if saw_keeper {
-                super::verdict::KeeperFate::Died
-            } else {
-                super::verdict::KeeperFate::Missing
-            },
+            keeper: if saw_keeper { KeeperFate::Died } else { KeeperFate::Missing },
         }
     }
 }

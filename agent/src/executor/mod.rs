@@ -99,6 +99,7 @@ fn prepare(config: &Config, host: &Host) -> Result<(Site, service::Setup), Error
         config: config.clone(),
         capacity,
         mode: found,
+        controllers: host.controllers(),
         host: report.host,
         containers_cgroup: host.cgroups.as_ref().ok().map(|tree| tree.containers.path().to_owned()),
         scheduler_dir,

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use heddle_proto::{
-    Bytes, Cause, Signal, Timestamp,
+    Bytes, Cause, Signal, Span, Timestamp,
     audit::{
-        Decider, Evidence, ExitedProcess, LaunchFailure, OutputSize, Process, ProcessEnd, Sample,
-        Sender, Timeline,
+        Decider, Evidence, ExitedProcess, LaunchFailure, OutputSize, OutsideSignal, Process,
+        ProcessEnd, Sample, Sender, Timeline,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,8 @@ pub struct Task {
     pub stdin: bool,
     pub grace: Duration,
     pub term_first: bool,
+    /// The keeper holds to this itself, so that it counts while the agent is down.
+    pub timeout: Option<Span>,
     pub log_limit: Bytes,
 }
 
@@ -62,6 +64,8 @@ pub enum Report {
 pub struct Question {
     /// Usage above this must be confirmed. Below it, an upper bound will do.
     pub threshold: Bytes,
+    /// The probes have seen no change since the last reading.
+    pub routine: bool,
     /// Also add up address space; processes younger than this have not settled yet.
     pub virtual_poll: Option<Duration>,
 }
@@ -172,6 +176,7 @@ pub struct Observed {
     /// The latest other process that any other signal ended.
     pub signalled: Option<Death>,
     pub keeper: Option<Death>,
+    pub last_signal: Option<OutsideSignal>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

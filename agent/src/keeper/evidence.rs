@@ -29,11 +29,7 @@ impl Witness<'_> {
     /// if there is one, and apportions memory only where the probes have seen pages shared.
     pub fn capture(&self, gauge: &mut Gauge, outcome: &mut Outcome) {
         let members = gauge.confirmed.take().unwrap_or_else(|| {
-            let meter = self
-                .traces
-                .zip(self.cgroup)
-                .and_then(|(traces, cgroup)| traces.meter(cgroup.id().ok()?));
-            let unshared = meter.is_some_and(|meter| !meter.shared && !meter.partial);
+            let unshared = gauge.meter().is_some_and(|meter| !meter.shared && !meter.partial);
             if unshared { census::take() } else { gauge::apportioned(census::take()) }
         });
         let total = |size: fn(&Member) -> Bytes| members.iter().map(size).sum();
@@ -69,7 +65,10 @@ impl Witness<'_> {
     pub fn conclude(&self, mut gauge: Gauge, outcome: &mut Outcome) {
         outcome.oom = self.cgroup.and_then(Cgroup::oom_events).unwrap_or_default();
         // The OOM killer gave no chance to look, but files in tmpfs are still there to be counted.
-        if outcome.oom.kills > 0 && outcome.evidence.memory.is_none() {
+        let has_files = || {
+            self.cgroup.and_then(Cgroup::memory).is_some_and(|left| left.shared_bytes > Bytes(0))
+        };
+        if outcome.oom.kills > 0 && outcome.evidence.memory.is_none() && has_files() {
             self.capture(&mut gauge, outcome);
         }
         let evidence = &mut outcome.evidence;

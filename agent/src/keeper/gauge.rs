@@ -6,13 +6,18 @@ use std::{
 };
 
 use heddle_agent_ebpf::{HISTORY, is_step};
-use heddle_proto::{Bytes, Timestamp, audit::Sample};
+use heddle_proto::{
+    Bytes, Timestamp,
+    audit::{CpuUse, Sample},
+};
 use nix::time::ClockId;
 
 use super::census::{self, Identity, Member};
 use crate::{
     cgroup::Cgroup,
     ipc::keeper::{Question, Reading},
+    monitor::Meter,
+    probe::Traces,
 };
 
 /// How long to wait for every member to stop. The reading is sound without that, but lower.
@@ -23,6 +28,9 @@ const BASELINE_LIFE: Duration = Duration::from_secs(5);
 pub struct Gauge<'a> {
     limit: Bytes,
     cgroup: Option<&'a Cgroup>,
+    traces: Option<&'a Traces>,
+    /// The latest estimate, and the CPU time that the container had used before it.
+    last: Option<(Bytes, CpuUse)>,
     baseline: Option<Baseline>,
     /// The members as the latest reading found them, if it was over its threshold.
     pub confirmed: Option<Vec<Member>>,
@@ -80,10 +88,12 @@ fn settle(earlier: &[Member], mut later: Vec<Member>) -> Vec<Member> {
 }
 
 impl<'a> Gauge<'a> {
-    pub fn new(limit: Bytes, cgroup: Option<&'a Cgroup>) -> Self {
+    pub fn new(limit: Bytes, cgroup: Option<&'a Cgroup>, traces: Option<&'a Traces>) -> Self {
         Self {
             limit,
             cgroup,
+            traces,
+            last: None,
             baseline: None,
             confirmed: None,
             highest: Bytes(0),
@@ -98,7 +108,7 @@ impl<'a> Gauge<'a> {
         self.confirmed = None;
         let usage = match self.cgroup.and_then(Cgroup::memory) {
             Some(charged) => self.note(charged.usage_bytes),
-            None => self.estimate(question.threshold),
+            None => self.estimate_unless_idle(question),
         };
         if usage <= self.limit {
             self.last_within_limit = Some(began);
@@ -110,8 +120,41 @@ impl<'a> Gauge<'a> {
         Reading { usage, virtual_total, virtual_settled }
     }
 
+    pub fn meter(&self) -> Option<Meter> {
+        self.traces?.meter(self.cgroup?.id().ok()?)
+    }
+
+    /// Growing takes CPU time, so a container that has had none needs no census.
+    fn estimate_unless_idle(&mut self, question: Question) -> Bytes {
+        let cpu = self.cgroup.and_then(Cgroup::cpu);
+        let unchanged = self.last.filter(|&(usage, then)| {
+            question.routine && Some(then) == cpu && usage <= question.threshold
+        });
+        let usage = unchanged.map_or_else(|| self.estimate(question.threshold), |(usage, _)| usage);
+        self.last = cpu.map(|cpu| (usage, cpu));
+        usage
+    }
+
+    /// The members, if their resident sizes alone prove that they are over `threshold`. Pages that
+    /// an address space has gained since its fork are its own, so no two can count the same one.
+    fn prove_over(&self, threshold: Bytes) -> Option<Vec<Member>> {
+        // Where much is shared, the record needs each process's true share.
+        let meter = self
+            .meter()
+            .filter(|meter| !meter.partial && !meter.shared && meter.sum > threshold)?;
+        let members = census::take();
+        // The census may hold a fork that the probes have yet to see, and the sum shared memory.
+        let counted = meter.sum.min(members.iter().map(|member| member.memory.anonymous).sum());
+        // Each count may be off, both at the fork and now.
+        let doubt = self.traces?.count_error.times(2.0 * members.len() as f64);
+        (counted.saturating_sub(meter.inherited + doubt) > threshold).then_some(members)
+    }
+
     /// An upper bound if that is within `threshold`, and otherwise a confirmed reading.
     fn estimate(&mut self, threshold: Bytes) -> Bytes {
+        if let Some(members) = self.prove_over(threshold) {
+            return self.conclude(members, threshold);
+        }
         let resident = census::take();
         if let Some(baseline) =
             self.baseline.as_ref().filter(|baseline| baseline.at.elapsed() < BASELINE_LIFE)
@@ -126,11 +169,16 @@ impl<'a> Gauge<'a> {
         }
         let mut members = apportioned(resident.clone());
         if usage(&members) > threshold {
-            members = self.confirm(&members);
+            members = self.prove_over(threshold).unwrap_or_else(|| self.confirm(&members));
         }
+        let usage = self.conclude(members, threshold);
+        self.baseline = Some(Baseline::new(&resident, usage));
+        usage
+    }
+
+    fn conclude(&mut self, members: Vec<Member>, threshold: Bytes) -> Bytes {
         let usage = self.note(usage(&members));
         self.confirmed = (usage > threshold).then_some(members);
-        self.baseline = Some(Baseline::new(&resident, usage));
         usage
     }
 

@@ -3,8 +3,8 @@
 use std::{fs::File, os::fd::AsFd, time::Instant};
 
 use heddle_proto::{
-    Bytes, Timestamp,
-    audit::{OutputSize, ProcessEnd},
+    Bytes, Cause, Span, Timestamp,
+    audit::{Decider, OutputSize, ProcessEnd},
 };
 use nix::{
     poll::{PollFd, PollFlags, ppoll},
@@ -35,6 +35,7 @@ pub struct Keeper<'a> {
     /// Until it is reaped.
     first: Option<Pid>,
     term_first: bool,
+    timeout: Option<(Span, Instant)>,
     refusal: RefusalPipe,
     child_deaths: SignalFd,
     input: Input,
@@ -76,12 +77,13 @@ impl<'a> Keeper<'a> {
         Ok(Self {
             first: Some(first.pid),
             term_first: task.term_first,
+            timeout: task.timeout.map(|timeout| (timeout, Instant::now() + timeout.0)),
             refusal: first.refusal,
             child_deaths: child_deaths.doing("watch the command")?,
             input: Input::new(first.stdin).doing("feed the command")?,
             output: Output::start(first.output, files, task.log_limit)
                 .doing("drain the command's output")?,
-            gauge: Gauge::new(limit, witness.cgroup),
+            gauge: Gauge::new(limit, witness.cgroup, witness.traces),
             sequence: KillSequence::new(task.grace, witness.cgroup),
             witness,
             outcome,
@@ -110,6 +112,18 @@ impl<'a> Keeper<'a> {
             {
                 link.send(&Report::Input(progress));
             }
+            if let Some((timeout, _)) = self.timeout.take_if(|(_, due)| *due <= Instant::now()) {
+                let rule = format!("it ran for its whole timeout of {timeout}");
+                self.kill(
+                    Decision {
+                        cause: Cause::Timeout,
+                        by: Decider::Agent,
+                        rule,
+                        at: Timestamp::now(),
+                    },
+                    false,
+                );
+            }
             self.sequence.advance(&mut self.outcome.timeline);
             self.report(link);
             self.sleep(link);
@@ -127,10 +141,10 @@ impl<'a> Keeper<'a> {
         let writable = self.input.waiting_on().map(|pipe| PollFd::new(pipe, PollFlags::POLLOUT));
         let mut watched: Vec<_> =
             readable.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).chain(writable).collect();
-        let timeout = self
-            .sequence
-            .deadline()
-            .map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+        let deadline =
+            self.sequence.deadline().into_iter().chain(self.timeout.map(|(_, due)| due)).min();
+        let timeout =
+            deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
         let _ = ppoll(&mut watched, timeout, None);
     }
 
@@ -170,12 +184,11 @@ impl<'a> Keeper<'a> {
             Order::Spare => self.capture(),
             Order::Warn(signal) => {
                 self.gauge.confirmed = None;
-                self.outcome.timeline.warned = Some(Timestamp::now());
                 // Any other process would die of it.
-                census::take()
-                    .iter()
-                    .filter(|member| member.handles(signal))
-                    .for_each(|member| member.signal(signal.0));
+                for member in census::take().iter().filter(|member| member.handles(signal)) {
+                    self.outcome.timeline.warned = Some(Timestamp::now());
+                    member.signal(signal.0);
+                }
             }
         }
         None

@@ -24,7 +24,7 @@ pub struct Tenant {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Denial {
-    #[error("there is no user '{0}' on this node")]
+    #[error("there is no user named '{0}' on this node")]
     Unknown(UserName),
     #[error("user '{0}' is root, and no container runs as root: name another with --user")]
     Root(UserName),

@@ -7,7 +7,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use heddle_agent_ebpf::rearm_level;
+use heddle_agent_ebpf::{is_step, rearm_level};
 use heddle_proto::Bytes;
 
 use crate::ipc::keeper::{Question, Reading};
@@ -18,7 +18,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(2);
 const MAX_INTERVAL: Duration = Duration::from_millis(250);
 /// The longest that a container whose usage stands still near its limit goes unmeasured.
 const MAX_STILL_INTERVAL: Duration = Duration::from_millis(20);
-/// A lone process that is really running away proves it within this time, which saves a reading.
+/// Unshared memory that is really running away proves it within this time, which saves a PSS reading.
 const WAIT_FOR_PROOF: Duration = Duration::from_millis(2);
 const VIRTUAL_POLL: Duration = Duration::from_secs(1);
 
@@ -29,6 +29,8 @@ pub struct Meter {
     pub sum: Bytes,
     /// The most anonymous memory that one address space ever held: a lower bound on the peak.
     pub peak_single: Bytes,
+    /// The anonymous memory that its address spaces were born with, and so may share.
+    pub inherited: Bytes,
     /// How often the sum fell well below the first threshold.
     pub dips: u64,
     pub shared: bool,
@@ -87,6 +89,7 @@ pub struct Watch {
     suspect_since: Option<Instant>,
     asked_at: Option<Instant>,
     last: Option<LastReading>,
+    highest: Bytes,
 }
 
 impl Watch {
@@ -99,6 +102,7 @@ impl Watch {
             suspect_since: Some(now),
             asked_at: None,
             last: None,
+            highest: Bytes(0),
         }
     }
 
@@ -115,7 +119,7 @@ impl Watch {
         }
         let suspect = meter.partial || meter.sum + count_error >= warning.unwrap_or(limit);
         self.suspect_since = suspect.then(|| self.suspect_since.unwrap_or(now));
-        // An old reading says nothing of how fast a container that has only now come near is going.
+        // After a dip, any of the sum may be new.
         self.last = self.last.map(|last| LastReading {
             low_sum: if dipped { Bytes(0) } else { last.low_sum.min(meter.sum) },
             ..last
@@ -137,7 +141,11 @@ impl Watch {
     /// What to ask the keeper, once [`Self::next_reading`] has come.
     pub fn ask(&mut self, now: Instant) -> Question {
         self.asked_at = Some(now);
+        let sum = self.meter.map_or(Bytes(0), |meter| meter.sum);
+        let routine =
+            self.last.is_some_and(|last| last.low_sum == sum && last.at > last.still_since);
         Question {
+            routine,
             threshold: self.next_threshold(),
             virtual_poll: self.thresholds.virtual_limit.map(|_| VIRTUAL_POLL),
         }
@@ -151,6 +159,7 @@ impl Watch {
     pub fn on_reading(&mut self, reading: Reading, now: Instant) -> Option<Finding> {
         let Thresholds { warning, limit, ceiling, virtual_limit, .. } = self.thresholds;
         let usage = reading.usage;
+        self.highest = self.highest.max(usage);
         self.last = Some(LastReading {
             at: now,
             took: now - self.asked_at.take().unwrap_or(now),
@@ -205,8 +214,12 @@ impl Watch {
         let slow =
             ((since - self.born) / 4).clamp(Duration::from_millis(20), Duration::from_secs(10));
         let rest = self.last.map_or(Duration::ZERO, |last| 20 * last.took);
-        let for_peak =
-            self.meter.is_none_or(|meter| meter.shared).then_some(since + slow.max(rest));
+        let may_be_new_peak = self.last.zip(self.meter).filter(|(last, meter)| {
+            let bound = last.usage + meter.sum.saturating_sub(last.low_sum);
+            bound > self.highest && is_step(self.highest.0, bound.0, self.highest.0)
+        });
+        let pause = may_be_new_peak.map_or(slow.max(rest), |(last, _)| 2 * last.took);
+        let for_peak = self.meter.is_none_or(|meter| meter.shared).then_some(since + pause);
         [self.suspect_since.map(|since| self.next_check(since)), for_virtual, for_peak]
             .into_iter()
             .flatten()
@@ -216,9 +229,8 @@ impl Watch {
     /// When a container that may be over its threshold must be measured.
     fn next_check(&self, suspect_since: Instant) -> Instant {
         let meter = self.meter.unwrap_or_default();
-        let is_lone = meter.sum < meter.peak_single + Bytes::mib(4)
-            && self.next_threshold() >= self.thresholds.limit;
-        let earliest = suspect_since + if is_lone { WAIT_FOR_PROOF } else { Duration::ZERO };
+        let is_provable = self.meter.is_some() && !meter.shared && !meter.partial;
+        let earliest = suspect_since + if is_provable { WAIT_FOR_PROOF } else { Duration::ZERO };
         let Some(last) = self.last else { return earliest };
 
         let room = self.next_threshold().saturating_sub(last.usage);

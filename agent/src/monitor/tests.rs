@@ -15,6 +15,10 @@ fn meter(sum_mib: u64, single_mib: u64) -> Meter {
     Meter { sum: Bytes::mib(sum_mib), peak_single: Bytes::mib(single_mib), ..Meter::default() }
 }
 
+fn shared(sum_mib: u64) -> Meter {
+    Meter { shared: true, ..meter(sum_mib, 10) }
+}
+
 fn read(watch: &mut Watch, mib: u64, now: Instant) -> Option<Finding> {
     watch.ask(now);
     watch.on_reading(Reading { usage: Bytes::mib(mib), ..Reading::default() }, now)
@@ -52,7 +56,7 @@ fn one_address_space_is_proof_only_beyond_the_error_of_the_count() {
 fn a_sum_over_the_limit_only_asks_for_a_reading() {
     let now = Instant::now();
     let mut watch = Watch::new(THRESHOLDS, now);
-    assert_eq!(watch.on_meter(meter(2000, 100), now), None);
+    assert_eq!(watch.on_meter(shared(2000), now), None);
     assert_eq!(watch.next_reading(), Some(now));
     assert_eq!(read(&mut watch, 256, now), None);
     assert_eq!(read(&mut watch, 257, now), Some(Finding::OverLimit(Bytes::mib(257))));
@@ -66,14 +70,25 @@ fn the_nearer_the_limit_the_sooner_the_next_reading() {
     let now = Instant::now();
     let next = |usage, grown: u64| {
         let mut watch = Watch::new(THRESHOLDS, now);
-        watch.on_meter(meter(2000, 10), now);
+        watch.on_meter(shared(2000), now);
         read(&mut watch, usage, now);
-        watch.on_meter(meter(2000 + grown, 10), now);
+        watch.on_meter(shared(2000 + grown), now);
         watch.next_reading().unwrap() - now
     };
-    assert!(next(10, 0) > next(200, 0) && next(200, 0) > next(255, 0));
+    assert!(next(10, 0) >= next(200, 0) && next(200, 0) > next(255, 0));
     assert_eq!(next(255, 0), MIN_INTERVAL);
     assert_eq!(next(200, 57), Duration::ZERO);
+}
+
+#[test]
+fn shared_memory_is_read_whenever_it_may_have_a_new_peak() {
+    let born = Instant::now();
+    let (mut watch, now) = (Watch::new(THRESHOLDS, born), born + Duration::from_secs(60));
+    watch.on_meter(shared(80), now);
+    read(&mut watch, 40, now);
+    assert_eq!(watch.next_reading(), Some(now + Duration::from_secs(10)));
+    watch.on_meter(shared(90), now);
+    assert_eq!(watch.next_reading(), Some(now));
 }
 
 #[test]

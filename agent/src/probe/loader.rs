@@ -13,7 +13,6 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use heddle_agent_ebpf::{Levels, Trace};
-use heddle_proto::Bytes;
 
 use super::{Traces, Wakes, layout};
 use crate::{
@@ -28,8 +27,6 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/probes.o
 const DETACH_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Probes {
-    /// How far the kernel's count of one address space can be off.
-    pub count_error: Bytes,
     pub traces: Traces,
     pub wakes: Wakes,
     writable_traces: HashMap<MapData, u64, Plain<Trace>>,
@@ -62,8 +59,7 @@ impl Probes {
 
         let traces = take_map(&mut object, "TRACES")?;
         Ok(Self {
-            count_error: layout::count_error()?,
-            traces: Traces::new(read_only(&traces)?),
+            traces: Traces::new(read_only(&traces)?, layout::count_error()?),
             wakes: Wakes::new(
                 take_map(&mut object, "WAKES")?,
                 read_only(&take_map(&mut object, "DROPS")?)?,
@@ -92,11 +88,12 @@ impl Probes {
             self.memory_link =
                 Some(bpf::attach(self.memory_program.as_fd()).doing("attach to rss_stat")?);
         }
+        let error = self.traces.count_error;
         let levels = Levels {
-            wake: limits.first_threshold.saturating_sub(self.count_error).0,
+            wake: limits.first_threshold.saturating_sub(error).0,
             limit: limits.memory.0,
-            proof: (limits.memory + self.count_error).0,
-            halt: if halt { (limits.ceiling() + self.count_error).0 } else { u64::MAX },
+            proof: (limits.memory + error).0,
+            halt: if halt { (limits.ceiling() + error).0 } else { u64::MAX },
         };
         let trace = Trace { levels, partial: has_members.into(), ..Trace::zeroed() };
         self.writable_traces

@@ -9,8 +9,8 @@ use std::{
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use heddle_agent_ebpf::{Exit, HISTORY, Trace};
 use heddle_proto::{
-    Bytes, Timestamp,
-    audit::{ExitedProcess, ProcessEnd, Sample, Sender},
+    Bytes, Signal, Timestamp,
+    audit::{ExitedProcess, OutsideSignal, ProcessEnd, Sample, Sender},
 };
 use nix::time::ClockId;
 
@@ -31,19 +31,23 @@ fn open<M: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> io::Result<M> {
 }
 
 /// Every container's trace, read-only.
-pub struct Traces(OwnedFd);
+pub struct Traces {
+    map: OwnedFd,
+    /// How far the kernel's count of one address space can be off.
+    pub count_error: Bytes,
+}
 
 impl Traces {
-    pub(super) fn new(map: OwnedFd) -> Self {
-        Self(map)
+    pub(super) fn new(map: OwnedFd, count_error: Bytes) -> Self {
+        Self { map, count_error }
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
+        Ok(Self::new(self.map.try_clone()?, self.count_error))
     }
 
     fn read(&self, cgroup: CgroupId) -> Option<Trace> {
-        let map: HashMap<MapData, u64, Plain<Trace>> = open(self.0.as_fd()).ok()?;
+        let map: HashMap<MapData, u64, Plain<Trace>> = open(self.map.as_fd()).ok()?;
         map.get(&cgroup.0, 0).ok().map(|trace| trace.0)
     }
 
@@ -52,6 +56,7 @@ impl Traces {
         Some(Meter {
             sum: Bytes(trace.sum.max(0) as u64),
             peak_single: Bytes(trace.peak_single),
+            inherited: Bytes(trace.inherited),
             dips: trace.dips,
             shared: trace.shared != 0,
             partial: trace.partial != 0,
@@ -95,36 +100,43 @@ impl Traces {
             struck: death(&trace.struck),
             signalled: death(&trace.signalled),
             keeper: death(&trace.keeper),
+            last_signal: sender(&trace.last_signal).map(|sender| OutsideSignal {
+                at: time(trace.last_signal.sent_at),
+                signal: Signal(trace.last_signal.signal as i32),
+                sender,
+            }),
         })
     }
 }
 
 impl AsFd for Traces {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.map.as_fd()
     }
 }
 
+fn name(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into_owned()
+}
+
 fn death(exit: &Exit, time: impl Fn(u64) -> Timestamp) -> Death {
-    let name = |bytes: &[u8]| {
-        String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into_owned()
+    let process = ExitedProcess {
+        end: ProcessEnd::new(exit.pid, exit.wait_status),
+        command: name(&exit.command),
+        started: time(exit.started_at),
+        ended: time(exit.ended_at),
+        max_resident_bytes: Bytes(exit.max_resident),
     };
-    let sender = &exit.sender;
-    Death {
-        process: ExitedProcess {
-            end: ProcessEnd::new(exit.pid, exit.wait_status),
-            command: name(&exit.command),
-            started: time(exit.started_at),
-            ended: time(exit.ended_at),
-            max_resident_bytes: Bytes(exit.max_resident),
-        },
-        sender: (sender.sent_at != 0).then(|| Sender {
-            pid: sender.pid,
-            uid: sender.uid,
-            login_uid: (sender.login_uid != u32::MAX).then_some(sender.login_uid),
-            command: name(&sender.command),
-        }),
-    }
+    Death { process, sender: sender(&exit.sender) }
+}
+
+fn sender(sender: &heddle_agent_ebpf::Sender) -> Option<Sender> {
+    (sender.sent_at != 0).then(|| Sender {
+        pid: sender.pid,
+        uid: sender.uid,
+        login_uid: (sender.login_uid != u32::MAX).then_some(sender.login_uid),
+        command: name(&sender.command),
+    })
 }
 
 /// The ring buffer on which the probes name containers that need a look.

@@ -29,7 +29,7 @@ impl Probes {
     }
 
     fn follow_child(&mut self, cgroup: &Cgroup) -> OsResult<()> {
-        let touched = Bytes::mib(4) + self.count_error + self.count_error;
+        let touched = Bytes::mib(4) + self.traces.count_error + self.traces.count_error;
         let never = Bytes::gib(1 << 20);
         let limits = Limits {
             memory: never,
@@ -53,8 +53,8 @@ impl Probes {
         let seen = self.traces.observed(cgroup.id()?).unwrap_or_default();
         let left = self.traces.meter(cgroup.id()?).map(|meter| meter.sum);
         let exit_code = seen.first.and_then(|death| death.process.end.exit_code);
-        let plausible =
-            touched.saturating_sub(self.count_error + Bytes::mib(1))..touched + Bytes::mib(256);
+        let plausible = touched.saturating_sub(self.traces.count_error + Bytes::mib(1))
+            ..touched + Bytes::mib(256);
         if exit_code == Some(EXIT_CODE)
             && [seen.peak_single, seen.peak_sum].iter().all(|peak| plausible.contains(peak))
             && left == Some(Bytes(0))

@@ -120,7 +120,7 @@ fn read_output(state: &Dir, read: &v1::ReadOutput, is_live: bool) -> Answer {
             Answer::Output(v1::OutputPieces::default())
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Answer::Error("its node no longer keeps its output".into())
+            Answer::Error("it no longer keeps that output".into())
         }
         Err(error) => Answer::Error(format!("its node cannot read its output: {error}")),
     }

@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 use crate::{
     Config,
     audit::Recorder,
+    cgroup::Controllers,
     container::{self, Node, Registry},
     dirs,
     error::{Context, OsResult},
@@ -28,6 +29,7 @@ pub struct Setup {
     pub config: Config,
     pub capacity: Resources,
     pub mode: Mode,
+    pub controllers: Controllers,
     pub host: v1::Host,
     pub containers_cgroup: Option<PathBuf>,
     /// Held open, so that `scheduler` leads to the socket.
@@ -58,6 +60,7 @@ pub fn run(
             name: setup.name.clone(),
             config: setup.config.clone(),
             mode: setup.mode,
+            controllers: setup.controllers,
             recorder: recorder
                 .doing(format_args!("open {}", state.path().join(dirs::AUDIT).display()))?,
             state,
@@ -66,7 +69,6 @@ pub fn run(
                 .map(|probes| probes.traces.try_clone())
                 .transpose()
                 .doing("open the probes' map")?,
-            count_error: probes.map(|probes| probes.count_error).unwrap_or_default(),
             executor: Mutex::new(
                 AsyncChannel::new(executor).doing("watch the channel to the executor")?,
             ),

@@ -27,6 +27,7 @@ use crate::{
 };
 
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const LOOK_AT_NODES: Duration = Duration::from_secs(5);
 /// How long to keep calling a scheduler that has never answered us, and one that has.
 const PATIENCE_AT_FIRST: Duration = Duration::from_secs(10);
 const PATIENCE_MIDWAY: Duration = Duration::from_secs(600);
@@ -108,6 +109,16 @@ impl Client {
     /// The error for a `status` that ended a stream.
     pub fn lost(&self, status: &Status) -> anyhow::Error {
         anyhow::anyhow!("lost the scheduler at {}: {}", self.socket.display(), status.message())
+    }
+
+    /// Never returns. A local node that dies breaks no connection of ours, so somebody must look.
+    pub async fn keep_local_nodes_up<T>(&self) -> T {
+        while let Some((cluster, _)) = &self.local {
+            tokio::time::sleep(LOOK_AT_NODES).await;
+            // If this fails, the scheduler will give the node up and we shall hear of that.
+            let _ = cluster.revive().await;
+        }
+        std::future::pending().await
     }
 
     async fn link(&self) -> Result<Rc<Link>> {

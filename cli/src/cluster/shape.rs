@@ -57,7 +57,7 @@ impl Cluster {
     }
 
     /// There is one from the first start until `stop`.
-    pub(super) fn saved_shape(&self) -> Result<Option<Shape>> {
+    pub fn saved_shape(&self) -> Result<Option<Shape>> {
         let path = self.shape_file();
         let read = || match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => anyhow::Ok(None),

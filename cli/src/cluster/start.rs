@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs::File, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use heddle_proto::{Mode, v1};
+use heddle_proto::v1;
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -51,7 +51,7 @@ impl Cluster {
             self.home.display()
         );
         let host = self.bring_up(&shape).await?;
-        self.is_first_telling(&host);
+        self.is_first_telling();
         report::weakness(&host).inspect(|weakness| console::note(weakness));
         Ok(())
     }
@@ -59,20 +59,19 @@ impl Cluster {
     async fn restore(&self, shape: &Shape) -> Result<()> {
         if !self.is_whole(shape)? {
             let host = self.bring_up(shape).await?;
-            let weakness = report::weakness(&host).filter(|_| self.is_first_telling(&host));
+            let weakness = report::weakness(&host).filter(|_| self.is_first_telling());
             weakness.inspect(|weakness| console::note(weakness));
         }
         Ok(())
     }
 
-    pub(super) fn is_whole(&self, shape: &Shape) -> Result<bool> {
+    pub fn is_whole(&self, shape: &Shape) -> Result<bool> {
         shape.members().try_fold(true, |whole, member| Ok(whole && self.is_up(member)?))
     }
 
-    /// True once for each home, and only in rootless mode: hybrid is normal on many hosts.
-    fn is_first_telling(&self, host: &v1::Host) -> bool {
-        host.mode.parse() == Ok(Mode::Rootless)
-            && File::create_new(self.home.join("told-rootless")).is_ok()
+    /// True once for each home.
+    fn is_first_telling(&self) -> bool {
+        File::create_new(self.home.join("told-mode")).is_ok()
     }
 
     /// Returns what the nodes can enforce, once they all take work. If they never do, it ends

@@ -30,7 +30,7 @@ pub struct Kill {
 
 impl Kill {
     pub async fn execute(self, server: &Server) -> Result<()> {
-        let client = Client::connect(server, Need::Scheduler).await?;
+        let client = Client::connect(server, Need::Everything).await?;
         let job = client.kill(&self.id.to_string(), &self.reason.unwrap_or_default()).await?;
         if self.json {
             return console::print_json(&Row::of(&job));

@@ -85,7 +85,8 @@ impl Local {
             Action::Status => {}
         }
         let home = Cluster::home()?.display().to_string();
-        let daemons = Cluster::existing()?.map(|it| it.daemons()).transpose()?.unwrap_or_default();
+        let cluster = Cluster::existing()?;
+        let daemons = cluster.as_ref().map(Cluster::daemons).transpose()?.unwrap_or_default();
         if self.json {
             let running = !daemons.is_empty();
             return console::print_json(
@@ -93,7 +94,13 @@ impl Local {
             );
         }
         let mut page = Page::default();
-        let state = if daemons.is_empty() { idle } else { "is running" };
+        let state = match cluster {
+            _ if daemons.is_empty() => idle,
+            Some(cluster) if !cluster.is_whole(&cluster.saved_shape()?.unwrap_or_default())? => {
+                "is partly down: `heddle local start` restarts the rest"
+            }
+            _ => "is running",
+        };
         page.line(format_args!("The local cluster in {home} {state}."));
         if daemons.is_empty() {
             return console::print(page);

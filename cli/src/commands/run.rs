@@ -92,9 +92,8 @@ impl Run {
         let request = self.request()?;
         let client = Client::connect(server, Need::Everything).await?;
         let submit = client.call(async |stub| stub.submit(request.clone()).await);
-        if request.leased {
-            let stdin = request.spec.as_ref().is_some_and(|spec| spec.stdin);
-            return stream::attend(&client, submit, stdin).await;
+        if let Some(spec) = request.spec.as_ref().filter(|_| request.leased) {
+            return stream::attend(&client, submit, spec).await;
         }
         console::print(submit.await?.application + "\n")?;
         Ok(ExitCode::SUCCESS)

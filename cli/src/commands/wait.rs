@@ -24,7 +24,7 @@ pub struct Wait {
 
 impl Wait {
     pub async fn execute(self, server: &Server) -> Result<ExitCode> {
-        let client = Client::connect(server, Need::Scheduler).await?;
-        Relay::new(&client, self.id.to_string(), Streams::Both).finish().await
+        let client = Client::connect(server, Need::Everything).await?;
+        Relay::new(&client, self.id.to_string(), Streams::Both).finish(None).await
     }
 }

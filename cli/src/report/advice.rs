@@ -5,6 +5,7 @@ use std::path::Path;
 use heddle_proto::{
     Bytes, Cause, Span,
     audit::{LaunchFailure, PeakSource, Record},
+    v1,
 };
 
 use super::{evidence, page::count, sentence::usage};
@@ -21,6 +22,25 @@ pub fn all(record: &Record) -> Vec<String> {
     let mut lines = jvm(record).unwrap_or_else(|| memory(record).into_iter().collect());
     lines.extend([for_cause(record), pids, cpu].into_iter().flatten());
     lines
+}
+
+/// What was asked for and the node could not or would not give.
+pub fn unmet(asked: &v1::ContainerSpec, record: &Record) -> Vec<String> {
+    let Some(given) = &record.settings else { return Vec::new() };
+    let ignored = |flag| {
+        format!("{flag} had no effect: the node lacks that cgroup controller (see `heddle doctor`)")
+    };
+    let capped = |flag, most: &dyn ToString| {
+        format!("{flag} was cut to {}, the node's maximum", most.to_string())
+    };
+    let pids = asked.max_pids.and_then(|asked| match given.max_pids {
+        None => Some(ignored("--max-pids")),
+        Some(most) => (most < asked).then(|| capped("--max-pids", &most)),
+    });
+    let cpu = (asked.cpu_cap && !given.cpu_cap).then(|| ignored("--cpu-cap"));
+    let grace = (asked.grace_micros > Some(given.grace.as_micros()))
+        .then(|| capped("--grace", &given.grace));
+    [pids, cpu, grace].into_iter().flatten().collect()
 }
 
 /// The limit to ask for next time, if the record shows enough to tell.
@@ -54,7 +74,9 @@ fn memory(record: &Record) -> Option<String> {
     if needs_more(record) {
         return Some(format!("Try {flag}."));
     }
-    let wasteful = size.times(2.0) <= record.memory.limit_bytes;
+    // Sampling can miss a peak altogether.
+    let is_sure = record.settings.as_ref().is_some_and(|settings| settings.probes);
+    let wasteful = is_sure && size.times(2.0) <= record.memory.limit_bytes;
     wasteful.then(|| format!("{flag} would do, and would leave room for other work."))
 }
 
@@ -137,7 +159,7 @@ fn for_cause(record: &Record) -> Option<String> {
             let search = if program.contains('/') {
                 ""
             } else {
-                "A bare name is sought only in the node's PATH. "
+                "A bare name is sought only in the node's PATH: for a file, write ./ before it. "
             };
             format!(
                 "{search}A job starts in a private, empty work directory, not in yours: \

@@ -47,7 +47,7 @@ pub fn usage(record: &Record) -> Option<String> {
 fn peak(record: &Record) -> String {
     let limit = record.memory.limit_bytes;
     match record.memory.peak_source {
-        PeakSource::None => format!("not measured (limit {limit})"),
+        PeakSource::None => format!("too brief to measure, of {limit}"),
         _ => format!("{} of {limit}", record.memory.peak_bytes),
     }
 }
@@ -55,7 +55,7 @@ fn peak(record: &Record) -> String {
 pub fn memory(record: &Record) -> Vec<String> {
     let default = if record.memory.limit_is_default { ", the default limit" } else { "" };
     let mut lines = vec![format!("peak {}{default}", peak(record))];
-    let history = sparkline(&record.evidence.history, record.memory.limit_bytes);
+    let history = sparkline(&record.evidence.history, record.memory.peak_bytes);
     lines.extend(history.map(|(bars, span)| format!("{bars}  over {}", elapsed(span))));
     if let Some(used) = record.evidence.memory.filter(|used| used.usage_bytes > Bytes(0)) {
         let kernel = used.kernel_bytes.map(|bytes| format!(", {bytes} kernel")).unwrap_or_default();

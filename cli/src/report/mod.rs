@@ -12,6 +12,7 @@ mod table;
 pub mod tests;
 mod timeline;
 
+pub use advice::unmet;
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};
 pub use live::{lower_case, standing, status, stuck, weakness};
@@ -31,7 +32,9 @@ pub fn why(record: &Record) -> Page {
     page.field("Command", [page::command(&record.job.command)]);
     page.field("Verdict", [sentence::verdict(record)]);
     page.field("Timeline", timeline::steps(record));
-    page.field("Memory", evidence::memory(record));
+    if record.timeline.started.is_some() {
+        page.field("Memory", evidence::memory(record));
+    }
     page.field("Processes", evidence::tree(&record.evidence, 8));
     page.field("Stuck", evidence::outlasted(&record.evidence));
     page.field("Ended", evidence::short_lived(record));

@@ -85,12 +85,14 @@ fn exit(record: &Record) -> String {
 }
 
 fn signalled(record: &Record) -> String {
-    let from = record.sender.as_ref().map_or("an unknown sender".into(), sender);
     let end = record.victim.as_ref().map(|victim| victim.end).or(record.process);
     // A program that handles the signal, as a JVM does, exits with 128 plus its number.
     let signal = end.map(|end| end.status().0 - 128).filter(|number| (1..=64).contains(number));
     let signal =
         signal.map_or("a signal".into(), |number| heddle_proto::Signal(number).to_string());
+    let Some(from) = record.sender.as_ref().map(sender) else {
+        return format!("was ended by {signal}, and its node could not see who sent that");
+    };
     match child(record) {
         Some(child) => {
             format!("failed after {child} was killed from outside by {signal} from {from}")
@@ -113,7 +115,7 @@ fn child(record: &Record) -> Option<String> {
     Some(format!("its child {} (pid {})", quoted(&victim.command), victim.end.pid))
 }
 
-fn sender(sender: &Sender) -> String {
+pub fn sender(sender: &Sender) -> String {
     let login = sender.login_uid.map(|uid| format!(", login uid {uid}")).unwrap_or_default();
     format!("{} (pid {}, uid {}{login})", quoted(&sender.command), sender.pid, sender.uid)
 }

@@ -7,7 +7,10 @@ use heddle_proto::{
     audit::{Record, Sample},
 };
 
-use super::{clock, sentence::ending};
+use super::{
+    clock,
+    sentence::{ending, sender},
+};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const COLUMNS: u128 = 40;
@@ -17,6 +20,9 @@ pub fn steps(record: &Record) -> Vec<String> {
     let line = record.timeline;
     let how = record.process.map(|end| format!(" with {}", ending(end))).unwrap_or_default();
     let exited = format!("first process ended{how}");
+    let outside = record.evidence.last_outside_signal.as_ref();
+    let signalled =
+        outside.map(|it| format!("{} from {}", it.signal, sender(&it.sender))).unwrap_or_default();
     let steps = [
         (line.allocated, "allocated"),
         (line.localized, "directories ready"),
@@ -25,6 +31,7 @@ pub fn steps(record: &Record) -> Vec<String> {
         (line.threshold_crossed, "passed its limit"),
         (record.would_have_killed.map(|spared| spared.at), "would have been killed"),
         (line.confirmed, "end decided"),
+        (outside.map(|it| it.at), &signalled),
         (line.sigterm, "SIGTERM sent"),
         (line.sigkill, "SIGKILL sent"),
         (line.exited, &exited),

@@ -19,14 +19,14 @@ use crate::{KILLED, client::Client, console::Unwritable};
 pub async fn attend(
     client: &Client,
     submit: impl Future<Output = Result<v1::SubmitResponse>>,
-    stdin: bool,
+    spec: &v1::ContainerSpec,
 ) -> Result<ExitCode> {
     let mut interrupts = Interrupts::catch()?;
     let id = SetOnce::new();
     let work = async {
         let submitted = submit.await?;
         id.set(submitted.application.clone())?;
-        accompany(client, &submitted, stdin).await
+        accompany(client, &submitted, spec).await
     };
     let interrupted = async {
         let reason = format!("heddle run received {}", interrupts.next().await);
@@ -49,14 +49,14 @@ pub async fn attend(
 async fn accompany(
     client: &Client,
     submitted: &v1::SubmitResponse,
-    stdin: bool,
+    spec: &v1::ContainerSpec,
 ) -> Result<ExitCode> {
     let id = &submitted.application;
     let give_up = async |error: &anyhow::Error| {
         client.kill(id, &text::shorten(&format!("heddle run gave up: {error:#}"), 200)).await
     };
     let output = async {
-        let ended = Relay::new(client, id.clone(), Streams::Both).finish().await;
+        let ended = Relay::new(client, id.clone(), Streams::Both).finish(Some(spec)).await;
         if let Err(error) = &ended
             && error.is::<Unwritable>()
         {
@@ -66,7 +66,9 @@ async fn accompany(
     };
     let input = async {
         // A job must not take half its input for the whole of it.
-        if stdin && let Err(error) = input::forward_stdin(client, id).await {
+        if spec.stdin
+            && let Err(error) = input::forward_stdin(client, id).await
+        {
             give_up(&error).await?;
         }
         pending().await

@@ -4,7 +4,7 @@ use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use heddle_proto::{
-    Cause,
+    Bytes, Cause,
     audit::{LaunchFailure, Record},
     v1::{self, OutputStream, attach_response::Event},
 };
@@ -59,14 +59,24 @@ impl<'a> Relay<'a> {
     }
 
     /// Copies all the output, says how the job ended, and returns the code to exit with.
-    pub async fn finish(mut self) -> Result<ExitCode> {
-        let record = self.copy(true).await?.context("the job ended without a record")?;
+    pub async fn finish(mut self, asked: Option<&v1::ContainerSpec>) -> Result<ExitCode> {
+        let client = self.client;
+        let record = tokio::select! {
+            record = self.copy(true) => record?.context("the job ended without a record")?,
+            never = client.keep_local_nodes_up() => never,
+        };
+        for unmet in asked.map(|asked| report::unmet(asked, &record)).unwrap_or_default() {
+            self.end_line();
+            console::note(unmet);
+        }
         let closing = report::closing(&record, console::is_watched());
         if !closing.is_empty() {
             self.end_line();
             console::eprint(closing);
         }
-        Ok(exit_code(&record).into())
+        // Whoever reads the output must not take a part of it for the whole.
+        let is_whole = !self.incomplete && record.output.lost_bytes == Bytes(0);
+        Ok(if record.succeeded() && !is_whole { FAILED } else { exit_code(&record) }.into())
     }
 
     /// Copies output up to the job's end if `follow`, and otherwise as much as there is now.

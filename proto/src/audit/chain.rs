@@ -96,7 +96,7 @@ pub enum Flaw {
     Unlinked,
     #[error("record {0} is not the one that the scheduler holds: the chain was rewritten")]
     Rewritten(u64),
-    #[error("records {from} to {to} are missing")]
+    #[error("{}", if from == to { format!("record {from} is missing") } else { format!("records {from} to {to} are missing") })]
     Missing { from: u64, to: u64 },
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ProcessEnd;
-use crate::{Bytes, Timestamp};
+use crate::{Bytes, Signal, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +19,8 @@ pub struct Evidence {
     pub exited: Vec<ExitedProcess>,
     /// How many processes it ever had. `None` without probes.
     pub processes_started: Option<u64>,
+    /// The latest signal that a process outside sent to one inside, even if it was survived.
+    pub last_outside_signal: Option<OutsideSignal>,
     /// How often a fork or a new thread was refused at the pid limit.
     pub pids_refused: u64,
     /// Processes that were still there long after SIGKILL.
@@ -78,6 +80,13 @@ pub struct Sender {
     pub login_uid: Option<u32>,
     /// The kernel's short name for it.
     pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutsideSignal {
+    pub at: Timestamp,
+    pub signal: Signal,
+    pub sender: Sender,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

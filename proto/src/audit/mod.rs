@@ -6,7 +6,9 @@ mod filter;
 mod record;
 
 pub use chain::{Chain, Flaw, Head, Link, Sealed, Verifier};
-pub use evidence::{CpuUse, Evidence, ExitedProcess, MemoryUse, Pressure, Process, Sample, Sender};
+pub use evidence::{
+    CpuUse, Evidence, ExitedProcess, MemoryUse, OutsideSignal, Pressure, Process, Sample, Sender,
+};
 pub use record::{
     Decider, Gap, Job, LaunchFailure, Memory, OutputSize, PeakSource, ProcessEnd, Record, Settings,
     Spared, Timeline, Warning,

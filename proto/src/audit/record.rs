@@ -193,7 +193,8 @@ pub struct Settings {
     pub warning: Option<Warning>,
     pub cpus: Cpus,
     pub cpu_cap: bool,
-    pub max_pids: u64,
+    /// `None` where the node cannot enforce one, just as `cpu_cap` is then false.
+    pub max_pids: Option<u64>,
     pub log_limit_bytes: Bytes,
     pub grace: Span,
     pub term_first: bool,

@@ -126,7 +126,15 @@ impl Store {
                 }
                 Write::Record(author, sealed) => {
                     let application = applications.get(sealed.record.container.application)?;
-                    records.add(author.as_ref(), sealed, application.as_ref(), now)?;
+                    let stands = records.add(author.as_ref(), sealed, application.as_ref(), now)?;
+                    // A lost node has come back with the truth.
+                    if let Some(mut application) = application.filter(|_| stands)
+                        && let Some(end) = &mut application.end
+                    {
+                        (end.cause, end.exit_status) =
+                            (sealed.record.cause, sealed.record.exit_status);
+                        applications.update(&application)?;
+                    }
                 }
             }
         }

@@ -55,17 +55,18 @@ impl<'t> Records<'t> {
     }
 
     /// Every new record is kept, since its chain needs it. But only one stands for a container:
-    /// the first from the node that it was placed on, or failing that the scheduler's.
+    /// the first from the node that it was placed on, or failing that the scheduler's. Returns
+    /// whether this is now the one.
     pub fn add(
         &mut self,
         author: Option<&NodeName>,
         sealed: &Sealed,
         application: Option<&Application>,
         now: Timestamp,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let rivals = self.rivals(sealed)?;
         if rivals.iter().any(|rival| rival.line == sealed.line) {
-            return Ok(());
+            return Ok(false);
         }
         let stands = match rivals.iter().find(|rival| rival.stands) {
             Some(rival) if author.is_some() && rival.stands_in_for.as_ref() == author => {
@@ -79,7 +80,7 @@ impl<'t> Records<'t> {
                     && application.node() == sealed.record.node.as_ref()
             }),
         };
-        self.append(author_key(author), sealed, stands, now)
+        self.append(author_key(author), sealed, stands, now).map(|()| stands)
     }
 
     fn rivals(&self, sealed: &Sealed) -> Result<Vec<Rival>> {

@@ -1,22 +1,20 @@
 //! Draws the audit record from the facts of a container's end. This is pure, and never guesses.
 
+mod cause;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use heddle_proto::{
     Bytes, Cause, ExitStatus, NodeName, Resources, Signal, Timestamp,
-    audit::{Decider, Gap, Memory, PeakSource, ProcessEnd, Record, Sender, Spared},
+    audit::{Decider, Gap, Memory, PeakSource, ProcessEnd, Record, Spared, Timeline},
 };
 
+pub use self::cause::runaway_rule;
+use self::cause::{Verdict, judge};
 use crate::ipc::{
     journal::Plan,
-    keeper::{Death, Observed, Outcome},
+    keeper::{Observed, Outcome},
 };
-
-/// A failure this soon after a child was killed from outside is put down to that.
-const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
 pub struct Ending {
     pub outcome: Outcome,
@@ -39,41 +37,13 @@ impl Ending {
     }
 }
 
-struct Verdict {
-    cause: Cause,
-    by: Decider,
-    rule: Option<String>,
-    sender: Option<Sender>,
-    victim: Option<Death>,
-}
-
-impl Verdict {
-    fn new(cause: Cause, by: Decider, rule: impl Into<String>) -> Self {
-        Self { cause, by, rule: Some(rule.into()), sender: None, victim: None }
-    }
-
-    fn outside(death: &Death, whom: &str) -> Self {
-        let end = death.process.end;
-        let signal = end.signal.unwrap_or(Signal(end.status().0 - 128));
-        let rule = format!("a process outside the container sent {signal} to {whom}");
-        Self {
-            sender: death.sender.clone(),
-            ..Self::new(Cause::ExternalSignal, Decider::Outside, rule)
-        }
-    }
-}
-
-pub fn runaway_rule(plan: &Plan) -> String {
-    format!(
-        "one process passed the ceiling of {}, beyond its memory limit of {}",
-        plan.settings.ceiling_bytes, plan.limits.memory
-    )
-}
-
 pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Record {
     let Ending { mut outcome, keeper, spared } = ending;
-    let has_probes =
-        outcome.observed.is_some() || plan.settings.probes && outcome.refusal.is_some();
+    if outcome.refusal.is_some() {
+        // Whatever was measured was Heddle's own process.
+        (outcome.evidence, outcome.observed, outcome.highest_reading) = Default::default();
+    }
+    let has_probes = outcome.observed.is_some();
     let seen = outcome.observed.take().unwrap_or_default();
     let process = outcome
         .process
@@ -96,29 +66,11 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
     let by_probe;
     (record.memory, by_probe) = memory(plan, &outcome, has_probes.then_some(&seen), &verdict);
 
-    record.timeline = outcome.timeline;
-    record.timeline.allocated = Some(plan.allocated);
-    record.timeline.started = record
-        .timeline
-        .started
-        .or(seen.first.as_ref().map(|death| death.process.started))
-        .filter(|_| outcome.refusal.is_none());
-    let decided =
-        outcome.decision.as_ref().map(|decision| decision.at).or(spared.map(|spared| spared.at));
-    record.timeline.confirmed = [decided, seen.halted].into_iter().flatten().min();
-    // The probes time the crossing exactly, unless a later reading showed it to be only on paper.
-    let crossed = seen.crossed.filter(|&crossed| {
-        Some(crossed) > outcome.last_within_limit
-            && record.timeline.confirmed.is_none_or(|confirmed| crossed <= confirmed)
-    });
-    let passed_limit = verdict.cause == Cause::MemoryLimit
-        || spared.is_some_and(|spared| spared.cause == Cause::MemoryLimit);
-    let by_reading = outcome.timeline.threshold_crossed.or(record.timeline.confirmed);
-    record.timeline.threshold_crossed =
-        [crossed, by_reading].into_iter().flatten().min().filter(|_| passed_limit);
+    record.timeline = timeline(plan, &outcome, &seen, &verdict, spared);
 
     record.evidence = outcome.evidence;
     record.evidence.exited = seen.exited;
+    record.evidence.last_outside_signal = seen.last_signal;
     record.evidence.processes_started = has_probes.then_some(seen.started);
     if by_probe {
         record.evidence.history = seen.history;
@@ -131,7 +83,7 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
     Record {
         node: Some(node.clone()),
         decided_by: verdict.by,
-        rule: verdict.rule,
+        rule: verdict.rule.filter(|rule| !rule.is_empty()),
         launch_failure: outcome.refusal.map(|refusal| refusal.kind),
         process,
         sender: verdict.sender,
@@ -144,127 +96,35 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
     }
 }
 
-/// The first explanation that fits wins, so they go from the most certain to the least.
-fn judge(
+fn timeline(
     plan: &Plan,
     outcome: &Outcome,
     seen: &Observed,
-    process: Option<ProcessEnd>,
-    keeper: KeeperFate,
-) -> Verdict {
-    if let Some(refusal) = &outcome.refusal {
-        return Verdict::new(Cause::LaunchFailed, Decider::Agent, &refusal.reason);
-    }
-    if let Some(decision) = &outcome.decision {
-        return Verdict::new(decision.cause, decision.by.clone(), &decision.rule);
-    }
-    if seen.halted.is_some() {
-        return Verdict::new(Cause::MemoryLimit, Decider::Probe, runaway_rule(plan));
-    }
-    if let Some(first) = seen.first.as_ref().filter(|first| first.sender.is_some()) {
-        return Verdict::outside(first, "its first process");
-    }
-    // The kernel also marks a process that is exiting anyway, so a mark needs a SIGKILL beside it.
-    let failed = process.is_none_or(|process| process.status() != ExitStatus(0));
-    let was_killed = |death: &Option<Death>| {
-        death.as_ref().is_some_and(|death| death.process.end.signal == Some(Signal::KILL))
-    };
-    if outcome.oom.kills > 0
-        || seen.oom_victims > 0
-            && failed
-            && (was_killed(&seen.first) || was_killed(&seen.signalled))
-    {
-        return judge_oom(plan, outcome, seen);
-    }
-    match process {
-        Some(process) if keeper == KeeperFate::Reported => judge_process(process, outcome, seen),
-        _ => judge_keeper(seen, keeper),
+    verdict: &Verdict,
+    spared: Option<Spared>,
+) -> Timeline {
+    let kept = outcome.timeline;
+    let started = kept.started.or(seen.first.as_ref().map(|death| death.process.started));
+    let decided =
+        outcome.decision.as_ref().map(|decision| decision.at).or(spared.map(|spared| spared.at));
+    // The OOM killer's moment is known only by its victim's end.
+    let struck = kept.exited.filter(|_| verdict.by == Decider::Kernel);
+    let confirmed = earliest([decided, seen.halted, struck]);
+    // The probes time the crossing exactly, unless a later reading showed it to be only on paper.
+    let crossed = seen.crossed.filter(|&crossed| Some(crossed) > outcome.last_within_limit);
+    let passed_limit = spared.map_or(verdict.cause, |spared| spared.cause) == Cause::MemoryLimit;
+    Timeline {
+        allocated: Some(plan.allocated),
+        started: started.filter(|_| outcome.refusal.is_none()),
+        threshold_crossed: earliest([crossed, kept.threshold_crossed, confirmed])
+            .filter(|_| passed_limit),
+        confirmed,
+        ..kept
     }
 }
 
-fn judge_oom(plan: &Plan, outcome: &Outcome, seen: &Observed) -> Verdict {
-    let (limit, ceiling) = (plan.limits.memory, plan.settings.ceiling_bytes);
-    if outcome.oom.at_ceiling > 0 {
-        let rule = format!(
-            "the kernel stopped it at the ceiling of {ceiling}, beyond its memory limit of {limit}"
-        );
-        return Verdict::new(Cause::MemoryLimit, Decider::Kernel, rule);
-    }
-    let rule = "the node, or a cgroup above the container, ran out of memory, and the kernel chose it as the victim";
-    let victim =
-        seen.signalled.clone().filter(|death| death.process.end.signal == Some(Signal::KILL));
-    Verdict { victim, ..Verdict::new(Cause::NodeMemory, Decider::Kernel, rule) }
-}
-
-fn judge_keeper(seen: &Observed, keeper: KeeperFate) -> Verdict {
-    match (&seen.keeper, keeper) {
-        (Some(death), _) if death.sender.is_some() => Verdict::outside(death, "its keeper"),
-        // Nothing inside a container can signal its keeper.
-        (None, KeeperFate::Died) => {
-            Verdict::new(Cause::ExternalSignal, Decider::Unknown, "its keeper was killed")
-        }
-        _ => Verdict::new(
-            Cause::NodeLost,
-            Decider::Unknown,
-            "its keeper vanished without a report, as in a reboot",
-        ),
-    }
-}
-
-fn judge_process(process: ProcessEnd, outcome: &Outcome, seen: &Observed) -> Verdict {
-    let crashed = |rule| Verdict::new(Cause::Crashed, Decider::Program, rule);
-    let just_before = |death: &&Death| {
-        outcome
-            .timeline
-            .exited
-            .is_some_and(|exited| exited.since(death.process.ended) <= FAILURE_WINDOW)
-    };
-    if let Some(signal) = process.signal.filter(|signal| signal.is_fault()) {
-        return crashed(format!("its first process crashed with {signal}"));
-    }
-    if let Some(child) =
-        seen.struck.as_ref().filter(just_before).filter(|_| process.status() != ExitStatus(0))
-    {
-        return Verdict {
-            victim: Some(child.clone()),
-            ..Verdict::outside(child, "a child, and the first process then failed")
-        };
-    }
-    match process.signal {
-        Some(signal) if seen.first.is_some() && !seen.partial => crashed(format!(
-            "its first process got {signal} from inside the container, or from the kernel on its own account"
-        )),
-        Some(signal) => Verdict::new(
-            Cause::ExternalSignal,
-            Decider::Unknown,
-            format!("its first process got {signal}, from a sender that this node could not see"),
-        ),
-        // A shell passes on its child's crash as an exit code.
-        None => match seen
-            .signalled
-            .as_ref()
-            .filter(just_before)
-            .map(|child| (child, child.process.end))
-        {
-            Some((child, end @ ProcessEnd { signal: Some(signal), .. }))
-                if signal.is_fault() && end.status() == process.status() =>
-            {
-                Verdict {
-                    victim: Some(child.clone()),
-                    ..crashed(format!(
-                        "a child crashed with {signal}, and the first process passed that on"
-                    ))
-                }
-            }
-            _ => Verdict {
-                cause: Cause::Exited,
-                by: Decider::Program,
-                rule: None,
-                sender: None,
-                victim: None,
-            },
-        },
-    }
+fn earliest<const N: usize>(times: [Option<Timestamp>; N]) -> Option<Timestamp> {
+    times.into_iter().flatten().min()
 }
 
 /// The peak, and whether the probes' sum can stand for usage.

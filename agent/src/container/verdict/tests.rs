@@ -1,9 +1,14 @@
-use heddle_proto::{audit::ExitedProcess, v1};
+use std::time::Duration;
+
+use heddle_proto::{
+    audit::{ExitedProcess, Sender},
+    v1,
+};
 
 use super::*;
 use crate::{
     container::plan::tests::plan,
-    ipc::keeper::{Decision, OomEvents, Refusal},
+    ipc::keeper::{Death, Decision, OomEvents, Refusal},
 };
 
 const NOW: Timestamp = Timestamp(1_000_000_000);

@@ -108,7 +108,7 @@ fn check_whole(cluster: &Cluster, record: &Json, limit: u64) {
         "memory": {"limit_bytes": limit, "limit_is_default": false},
         "settings": {
             "probes": probes, "ceiling_bytes": limit + 32 * MIB, "observe_only": false,
-            "cpus": 1.0, "grace": "250ms", "term_first": false, "max_pids": 4096,
+            "cpus": 1.0, "grace": "250ms", "term_first": false,
         },
         "gaps": if probes { json!([]) } else { json!(["no_probes"]) },
     }));

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use heddle_tests::host::{self, scaled};
 use heddle_tests::{Cluster, Json, MIB, Mode, wait};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::case::Case;
@@ -13,6 +14,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_memory_kill_keeps_the_scene),
         case!(a_brief_process_is_seen),
+        case!(a_brief_peak_is_seen_among_shared_pages),
+        case!(a_survived_signal_is_in_the_timeline),
         case!(a_jvm_is_advised_on_its_heap),
         case!(environment_values_are_never_recorded),
         case!(hostile_text_stays_text),
@@ -73,6 +76,25 @@ fn a_brief_process_is_seen() {
             && process.number("/max_resident_bytes") >= 38 * MIB
     };
     assert!(record.list("/evidence/exited").iter().any(is_it), "{record:?}");
+}
+
+fn a_brief_peak_is_seen_among_shared_pages() {
+    let cluster = Cluster::start(Mode::Root);
+    // By then routine readings are far apart.
+    let script = "workload shared=8 hold & sleep 2; for n in 1 2; do workload creep=40 & all=\"$all $!\"; done; wait $all";
+    let ended = cluster.run(&format!("--mem 256M -- sh -c '{script}'"));
+    let record = &ended.exited(0).record;
+    record.assert(json!({"memory": {"peak_source": "reading"}}));
+    assert!((64..=96).contains(&(record.number("/memory/peak_bytes") / MIB)), "{record:?}");
+}
+
+fn a_survived_signal_is_in_the_timeline() {
+    let cluster = Cluster::start(Mode::Root);
+    let job = cluster.spawn("-- sh -c 'trap \"exit 1\" TERM; workload ready hold & wait'").ready();
+    cluster.signal(job.pid(), Signal::SIGTERM);
+    let signal = json!({"signal": 15, "sender": {"pid": std::process::id()}});
+    job.finish().exited(1).record.assert(json!({"evidence": {"last_outside_signal": signal}}));
+    cluster.heddle("why last").exits(0).mentions(&["SIGTERM from"]);
 }
 
 fn a_jvm_is_advised_on_its_heap() {

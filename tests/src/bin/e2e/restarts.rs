@@ -1,13 +1,52 @@
 //! Killing a daemon loses no byte, no exit code and no limit.
 
 use heddle_tests::host::{self, scaled};
-use heddle_tests::{Cluster, Mode, noise, wait};
+use heddle_tests::{Cluster, Mode, Setup, noise, wait};
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    vec![case!(nothing_is_lost_with, ["scheduler", "agent", "executor"])]
+    vec![
+        case!(nothing_is_lost_with, ["scheduler", "agent", "executor"]),
+        case!(a_timeout_needs_no_agent),
+        case!(a_kill_outlives_the_agent_that_began_it),
+        case!(a_returning_node_sets_the_outcome_right),
+    ]
+}
+
+fn a_timeout_needs_no_agent() {
+    let cluster = Cluster::start(Mode::Root);
+    let job = cluster.spawn(&format!("--timeout {}s -- workload ready hold", scaled(1, 4))).ready();
+    let (pid, paused) = (job.pid(), cluster.pause("agent"));
+    wait::until("the timeout", || !host::is_alive(pid));
+    drop(paused);
+    job.finish().is(124, json!({"cause": "timeout"}));
+}
+
+fn a_kill_outlives_the_agent_that_began_it() {
+    let cluster = Cluster::start(Mode::Root);
+    let steps = "ignore=TERM ready anon=40 await=$SHARED/go";
+    let job = cluster.spawn(&format!("--mem 32M --grace 5m -- workload {steps}")).ready();
+    wait::until("the grace", || cluster.heddle("ps").out().contains("killing"));
+    cluster.signal(cluster.daemon("agent"), Signal::SIGKILL);
+    cluster.open_gate("go");
+    job.finish().is(137, json!({"cause": "memory_limit", "process": {"exit_code": 0}}));
+}
+
+fn a_returning_node_sets_the_outcome_right() {
+    let scheduler = format!("node_timeout = \"{}s\"", scaled(2, 8));
+    let cluster = Cluster::start(Setup { scheduler, ..Setup::default() });
+    let job = cluster.spawn("-- workload ready await=$SHARED/go").ready();
+    let (pid, paused) = (job.pid(), cluster.pause("agent"));
+    cluster.open_gate("go");
+    wait::until("the job to end", || !host::is_alive(pid));
+    job.finish().is(125, json!({"cause": "node_lost"}));
+    drop(paused);
+    wait::until("the node's record", || cluster.heddle("ps --all").out().contains("finished"));
+    cluster.heddle("why last --json").json().assert(json!({"cause": "exited", "exit_status": 0}));
+    assert_eq!(cluster.records("").len(), 1);
 }
 
 fn nothing_is_lost_with(role: &str) {

@@ -71,7 +71,7 @@ fn a_shortage_in_a_parent_cgroup_is_the_nodes() {
 
 fn a_node_wide_oom_is_not_the_victims_fault() {
     beside_a_neighbour(Setup { node_mem: "8G", ..Setup::default() }, |cluster| {
-        assert_node_memory(&cluster.run("--mem 6G -- workload anon=3072 hold"));
+        assert_node_memory(&cluster.run("--mem 6G -- workload anon=1024 anon=1024 anon=1024 hold"));
     });
 }
 
