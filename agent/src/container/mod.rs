@@ -26,7 +26,7 @@ mod verdict;
 use std::{fs::File, io, path::PathBuf, sync::Arc};
 
 pub use adopt::adopt_all;
-use heddle_proto::{Bytes, ContainerId, Mode, NodeName, audit::Results, daemon::Dir};
+use heddle_proto::{ContainerId, Mode, NodeName, audit::Results, daemon::Dir};
 pub use leftovers::{Leftovers, sweep};
 pub use registry::{Event, Handle, Registry};
 pub use start::launch;
@@ -34,6 +34,7 @@ pub use start::launch;
 use crate::{
     Config,
     audit::Recorder,
+    cgroup::Controllers,
     depot::Depot,
     dirs::{self, Disks},
     health::Health,
@@ -49,12 +50,11 @@ pub struct Node {
     pub name: NodeName,
     pub config: Config,
     pub mode: Mode,
+    pub controllers: Controllers,
     pub state: Dir,
     pub containers_cgroup: Option<PathBuf>,
     /// `None` without probes.
     pub traces: Option<Traces>,
-    /// How far the probes' count of one address space can be off.
-    pub count_error: Bytes,
     pub executor: Executor,
     pub recorder: Recorder,
     pub registry: Arc<Registry>,

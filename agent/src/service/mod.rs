@@ -10,6 +10,7 @@ use heddle_proto::{Mode, NodeName, Resources, daemon::Dir, v1};
 use crate::{
     Config,
     audit::Recorder,
+    cgroup::Controllers,
     container::{self, Leftovers, Node, Registry},
     depot::Depot,
     dirs::{self, Disks},
@@ -31,6 +32,7 @@ pub struct Setup {
     pub config: Config,
     pub capacity: Resources,
     pub mode: Mode,
+    pub controllers: Controllers,
     pub host: v1::Host,
     pub containers_cgroup: Option<PathBuf>,
     /// Held open, so that `scheduler` leads to the socket.
@@ -77,6 +79,7 @@ pub fn run(
             name: setup.name.clone(),
             config: setup.config.clone(),
             mode: setup.mode,
+            controllers: setup.controllers,
             recorder: recorder
                 .doing(format_args!("open {}", state.path().join(dirs::AUDIT).display()))?,
             state,
@@ -85,7 +88,6 @@ pub fn run(
                 .map(|probes| probes.traces.try_clone())
                 .transpose()
                 .doing("open the probes' map")?,
-            count_error: probes.map(|probes| probes.count_error).unwrap_or_default(),
             executor,
             registry,
             disks,

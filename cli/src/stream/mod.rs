@@ -24,13 +24,12 @@ pub async fn attend(
     uploads: &Uploads,
     output_dir: Option<&Path>,
 ) -> Result<ExitCode> {
-    let stdin = request.spec.as_ref().is_some_and(|spec| spec.stdin);
     let mut interrupts = Interrupts::catch()?;
     let id = SetOnce::new();
     let work = async {
         let submitted = uploads.submit(client, request).await?;
         id.set(submitted.application.clone())?;
-        accompany(client, &submitted, stdin, output_dir).await
+        accompany(client, &submitted, request.spec.as_ref(), output_dir).await
     };
     let interrupted = async {
         let reason = format!("heddle run received {}", interrupts.next().await);
@@ -54,7 +53,7 @@ pub async fn attend(
 async fn accompany(
     client: &Client,
     submitted: &v1::SubmitResponse,
-    stdin: bool,
+    spec: Option<&v1::ContainerSpec>,
     output_dir: Option<&Path>,
 ) -> Result<ExitCode> {
     let id = &submitted.application;
@@ -62,7 +61,7 @@ async fn accompany(
         client.kill(id, &text::shorten(&format!("heddle run gave up: {error:#}"), 200)).await
     };
     let output = async {
-        let ended = Relay::new(client, id.clone()).finish(output_dir).await;
+        let ended = Relay::new(client, id.clone()).finish(spec, output_dir).await;
         if let Err(error) = &ended
             && error.is::<Unwritable>()
         {
@@ -72,7 +71,9 @@ async fn accompany(
     };
     let input = async {
         // A job must not take half its input for the whole of it.
-        if stdin && let Err(error) = input::forward_stdin(client, id).await {
+        if spec.is_some_and(|spec| spec.stdin)
+            && let Err(error) = input::forward_stdin(client, id).await
+        {
             give_up(&error).await?;
         }
         pending().await

@@ -4,7 +4,7 @@ use std::{fmt::Display, io::IsTerminal, path::Path, process::ExitCode, time::Dur
 
 use anyhow::{Context, Result};
 use heddle_proto::{
-    Cause,
+    Bytes, Cause,
     audit::{LaunchFailure, Record, Results},
     v1::{self, OutputStream, attach_response::Event},
 };
@@ -54,8 +54,15 @@ impl<'a> Relay<'a> {
 
     /// Copies all the output, says how the job ended, fetches its results if there is an
     /// `output_dir`, and returns the code to exit with.
-    pub async fn finish(mut self, output_dir: Option<&Path>) -> Result<ExitCode> {
-        let record = self.copy(true).await?.context("the job ended without a record")?;
+    pub async fn finish(mut self, asked: Option<&v1::ContainerSpec>, output_dir: Option<&Path>) -> Result<ExitCode> {
+        let client = self.client;
+        let record = tokio::select! {
+            record = self.copy(true) => record?.context("the job ended without a record")?,
+            never = client.keep_local_nodes_up() => never,
+        };
+        for unmet in asked.map(|asked| report::unmet(asked, &record)).unwrap_or_default() {
+self.note(unmet);
+        }
         let closing = report::closing(&record, console::is_watched());
         if !closing.is_empty() {
             self.end_line();
@@ -74,7 +81,9 @@ impl<'a> Relay<'a> {
             None => report::stored(&record),
         };
         news.filter(|_| console::is_watched()).inspect(|news| self.note(news));
-        Ok(exit_code(&record).into())
+        // Whoever reads the output must not take a part of it for the whole.
+        let is_whole = !self.incomplete && record.output.lost_bytes == Bytes(0);
+        Ok(if is_whole { exit_code(&record) } else { or_failed(exit_code(&record)) }.into())
     }
 
     /// Copies output up to the job's end if `follow`, and otherwise as much as there is now.
