@@ -89,8 +89,11 @@ impl Death {
             json!({"cause": cause, "exit_status": self.status, "process": self.process}),
         );
         let record = &ended.record;
-        assert!(self.deciders.contains(&record.text("/decided_by/kind")), "{record:?}");
         let names_sender = *cause == "external_signal" && cluster.mode() == Mode::Root;
+        // Without probes the signal could have come from inside, and the record must not guess.
+        let is_blind = *cause == "external_signal" && !names_sender;
+        let deciders = if is_blind { &["unknown"] } else { self.deciders };
+        assert!(deciders.contains(&record.text("/decided_by/kind")), "{record:?}");
         assert_eq!(record.0["sender"].is_object(), names_sender, "{record:?}");
         ended
     }
@@ -105,7 +108,7 @@ fn check_whole(cluster: &Cluster, record: &Json, limit: u64) {
         "memory": {"limit_bytes": limit, "limit_is_default": false},
         "settings": {
             "probes": probes, "ceiling_bytes": limit + 32 * MIB, "observe_only": false,
-            "cpus": 1.0, "grace": "250ms", "term_first": false, "max_pids": 4096,
+            "cpus": 1.0, "grace": "250ms", "term_first": false,
         },
         "gaps": if probes { json!([]) } else { json!(["no_probes"]) },
     }));

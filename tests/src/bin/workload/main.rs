@@ -5,6 +5,7 @@
 
 mod memory;
 mod sys;
+mod timing;
 
 use std::io::Write;
 use std::path::Path;
@@ -25,7 +26,8 @@ fn main() -> Result<()> {
     alarm::set(LIFETIME_SECONDS);
     let mut memory = Memory::default();
     // Options are ignored, so that it can pose as another program.
-    for step in std::env::args().skip(1).filter(|word| !word.starts_with('-')) {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    for step in words.filter(|word| !word.starts_with('-')) {
         let (name, args) = step.split_once('=').unwrap_or((&step, ""));
         take(name, Args(args.split(',')), &mut memory).with_context(|| step.clone())?;
     }
@@ -47,6 +49,9 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         "read" => memory.read(),
         "dirty" => memory.dirty(),
         "free" => memory.free()?,
+
+        "stopwatch" => timing::start_stopwatch(args.text()?, args.size()?)?,
+        "faults" => timing::faults(args.size()?)?,
 
         "fork" => fork(args.parse()?)?,
         "vfork" => sys::vfork(args.time()?)?,
@@ -77,8 +82,8 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
 
 struct Args<'a>(std::str::Split<'a, char>);
 
-impl Args<'_> {
-    fn text(&mut self) -> Result<&str> {
+impl<'a> Args<'a> {
+    fn text(&mut self) -> Result<&'a str> {
         self.0.next().context("an argument is missing")
     }
 
