@@ -134,6 +134,7 @@ fn connect(s3: &config::S3) -> Result<AmazonS3, String> {
     let endpoint = s3.endpoint.as_deref().map(endpoint).transpose()?;
     let is_http = endpoint.as_ref().is_some_and(|url| url.scheme() == "http");
     // It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and needs no cmake")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let retry_timeout = Duration::from_secs(30);
     let builder = AmazonS3Builder::new()

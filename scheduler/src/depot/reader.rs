@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::{Depot, DepotError, Result, directory::Directory};
 use crate::store::{Part, Thing};
 
-type Source = Box<dyn Read + Send>;
+type Source = Box<dyn Read + Send + Sync>;
 
 pub struct Reader {
     /// Where the next piece begins.
@@ -81,7 +81,7 @@ impl Depot {
     }
 }
 
-fn decompress(frame: impl Read + Send + 'static, skip: u64) -> io::Result<Source> {
+fn decompress(frame: impl Read + Send + Sync + 'static, skip: u64) -> io::Result<Source> {
     let mut decoder = zstd::Decoder::new(frame)?;
     io::copy(&mut decoder.by_ref().take(skip), &mut io::sink())?;
     Ok(Box::new(decoder))

@@ -93,7 +93,7 @@ impl Attachment {
 
     /// Relays what a live container has written so far, without chasing a fast writer for ever.
     async fn catch_up(&mut self, source: &mut Source, node: &NodeName) -> Result<()> {
-        match self.relay_until(source, node, Patience::Full, |_| false).await? {
+        match self.relay_until(source, node, Patience::Brief, |_| false).await? {
             Some(why) => self.send(Event::OutputLost(why)).await,
             None => Ok(()),
         }

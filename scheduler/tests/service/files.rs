@@ -5,6 +5,7 @@ use heddle_proto::{
     v1::{deposit_request::Kind as Deposit, upload_request::Kind as Upload},
 };
 use sha2::{Digest, Sha256};
+use tokio::time::timeout;
 use tokio_stream::StreamExt;
 use tonic::Status;
 
@@ -244,29 +245,22 @@ async fn stalled_reader(channel: Channel) {
 
     // This log has no end, and its first reader takes nothing.
     let _stalled = client.read_log(read_log("endless", 0, 0, false)).await.unwrap();
-    let other = client.read_log(read_log("short", 0, 0, false)).await;
+    let piece = reply::Kind::Chunk(chunk(&vec![0; v1::MAX_PIECE]));
     let mut served = 0;
-    let serve = async {
+    while timeout(Duration::from_millis(300), node.answer(piece.clone())).await.is_ok() {
+        served += v1::MAX_PIECE;
+        assert!(served < 16 << 20, "the scheduler reads on for a reader that takes nothing");
+    }
+    let other = client.read_log(read_log("short", 0, 0, false)).await;
+    let answer = async {
         loop {
-            let Hears::Call(v1::Call { id, kind: Some(call::Kind::ReadLogFile(read)) }) =
-                node.hear().await
-            else {
-                panic!("expected a read")
-            };
-            let data = if read.name == b"short" { "done".into() } else { vec![0; v1::MAX_PIECE] };
-            served += data.len();
-            node.say(Says::Reply(v1::Reply {
-                id,
-                kind: Some(reply::Kind::Chunk(v1::Chunk { data })),
-            }))
-            .await;
+            node.answer(reply::Kind::Chunk(chunk(b"done"))).await;
         }
     };
     tokio::select! {
         read = text(other) => assert_eq!(read.unwrap(), "done"),
-        () = serve => {}
+        () = answer => {}
     }
-    assert!(served < 16 << 20, "{served} bytes were read for a reader that took none");
 }
 
 fn config() -> Config {

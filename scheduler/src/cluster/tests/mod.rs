@@ -3,7 +3,7 @@
 mod scenarios;
 mod simulation;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use heddle_proto::{
     ApplicationId, Bytes, Cause, ContainerId, Cpus, ExitStatus, NodeName, Resources, Timestamp,

@@ -54,8 +54,10 @@ impl Service {
             let on_node = self.node_lengths(node, *container).await;
             let mut lengths = self.aggregated_lengths(*container).await?;
             let is_short = |name| promised(subject, name) > lengths.get(name).copied().or(Some(0));
-            let is_whole = subject.has_ended && !is_short(STDOUT) && !is_short(STDERR);
-            let patience = if is_whole { Patience::Brief } else { Patience::Full };
+            let will_do = (subject.has_ended || !lengths.is_empty())
+                && !is_short(STDOUT)
+                && !is_short(STDERR);
+            let patience = if will_do { Patience::Brief } else { Patience::Full };
             if on_node.is_some() || patience.await_node(self, node).await.is_err() {
                 lengths.extend(on_node.into_iter().flatten());
                 break lengths;
@@ -128,7 +130,7 @@ async fn read_log(
 ) -> Result<Pieces> {
     let least = promised(subject, name);
     let is_short = least.is_some_and(|least| offset < least);
-    let patience = if subject.has_ended && !is_short { Patience::Brief } else { Patience::Full };
+    let patience = if is_short { Patience::Full } else { Patience::Brief };
     let is_reported = subject.record.as_ref().is_some_and(|record| {
         record.gaps.iter().all(|gap| !matches!(gap, Gap::NoReport | Gap::KeeperDied))
     });

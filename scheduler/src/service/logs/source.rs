@@ -37,7 +37,7 @@ pub enum Ask<'a> {
 /// How long to wait for a node that is away, once the depot has given all that it has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
-    /// The depot's copy is probably whole.
+    /// Nothing is known to be missing.
     Brief,
     /// Until the node is lost.
     Full,
@@ -142,7 +142,7 @@ impl Source {
                     Err(gone) => gone,
                 },
             };
-            let lost = || Status::not_found(format!("{why}, and the scheduler has no copy"));
+            let lost = || Status::not_found(format!("{why}, and any aggregated copy has expired"));
             return at_end.then(Pieces::default).ok_or_else(lost);
         }
     }
