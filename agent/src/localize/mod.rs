@@ -25,5 +25,4 @@ mod workers;
 
 pub use cache::{Cache, Lease};
 pub use config::Settings;
-pub use error::LocalizeError;
 pub use order::Request;

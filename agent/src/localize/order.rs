@@ -20,10 +20,9 @@ use super::{
 use crate::dirs::{self, Disk};
 
 /// Who asks, for what, and with which rights.
-#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub container: ContainerId,
-    pub user: &'a UserName,
+    pub user: UserName,
     /// The container's local directory. Whatever must be fetched goes there.
     pub disk: Disk,
     pub resources: &'a [v1::LocalResource],
@@ -61,9 +60,18 @@ impl Order {
         let recipe = Hash::of([url.as_str(), kind.as_str_name(), &resource.pattern, &pinned]);
 
         let public = owner == Owner::Public;
-        let credential = credentials::choose(request.credentials, &url).filter(|_| !public).cloned();
+        let credential =
+            credentials::choose(request.credentials, &url).filter(|_| !public).cloned();
         let origin = Origin { url, user, container: request.container, public, credential };
-        Ok(Self { key: Key { owner, recipe }, origin, disk: request.disk, name, kind, format, pins })
+        Ok(Self {
+            key: Key { owner, recipe },
+            origin,
+            disk: request.disk,
+            name,
+            kind,
+            format,
+            pins,
+        })
     }
 }
 
@@ -106,10 +114,11 @@ mod tests {
     use super::*;
 
     fn order(user: &str, resource: v1::LocalResource) -> Result<Order, Failure> {
-        let credential = v1::Credential { prefix: "https://a.example".into(), ..Default::default() };
+        let credential =
+            v1::Credential { prefix: "https://a.example".into(), ..Default::default() };
         let request = Request {
             container: "container_1_0001_01_000001".parse().unwrap(),
-            user: &user.parse().unwrap(),
+            user: user.parse().unwrap(),
             disk: Disk(0),
             resources: &[],
             credentials: &[credential],
@@ -124,7 +133,8 @@ mod tests {
     #[test]
     fn a_public_resource_is_everyones_and_carries_no_credential() {
         let both = |visibility| {
-            ["ann", "bob"].map(|user| order(user, resource("https://a.example/f", visibility)).unwrap())
+            ["ann", "bob"]
+                .map(|user| order(user, resource("https://a.example/f", visibility)).unwrap())
         };
         let [ann, bob] = both(Visibility::Public);
         assert!(ann.key == bob.key && ann.origin.credential.is_none());

@@ -38,7 +38,8 @@ pub fn stage(mut from: impl Read + Send + 'static) -> Result<Pipe, Failure> {
         let mut more = true;
         while more {
             let mut chunk = vec![0; CHUNK];
-            let piece = fill(&mut from, &mut chunk).map(|length| Bytes::from(chunk).slice(..length));
+            let piece =
+                fill(&mut from, &mut chunk).map(|length| Bytes::from(chunk).slice(..length));
             more = piece.as_ref().is_ok_and(|bytes| !bytes.is_empty());
             more &= inlet.blocking_send(piece).is_ok();
         }

@@ -79,7 +79,9 @@ impl Shares {
 }
 
 /// Call it on the workers' runtime. A decoder's panic fails one resource, and nothing else.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
     let fault = |error| Failure::Refused(format!("the node could not deal with it: {error}"));
     tokio::task::spawn_blocking(work).await.map_err(fault)
 }

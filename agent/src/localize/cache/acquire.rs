@@ -32,8 +32,9 @@ impl Cache {
         request: Request<'_>,
         progress: impl Fn(v1::Localization) + Send + Sync,
     ) -> Result<Vec<Lease>, LocalizeError> {
-        let blame = |index: usize, failure| {
-            LocalizeError { resource: redact(&request.resources[index].url), failure }
+        let blame = |index: usize, failure| LocalizeError {
+            resource: redact(&request.resources[index].url),
+            failure,
         };
         let orders = request.resources.iter().enumerate().map(|(index, resource)| {
             Order::new(&request, resource).map_err(|failure| blame(index, failure))
@@ -50,12 +51,15 @@ impl Cache {
         while !tasks.is_empty() {
             if let Ok(Some(Ok((index, lease)))) = timeout(REPORT_EVERY, tasks.join_next()).await {
                 leases[index] = Some(lease.map_err(|failure| blame(index, failure))?);
-            } else if let now = measure(&gauges) && now != told {
+            } else if let now = measure(&gauges)
+                && now != told
+            {
                 progress(now);
                 told = now;
             }
         }
-        let whole = |(index, lease): (_, Option<_>)| lease.ok_or_else(|| blame(index, Failure::Abandoned));
+        let whole =
+            |(index, lease): (_, Option<_>)| lease.ok_or_else(|| blame(index, Failure::Abandoned));
         leases.into_iter().enumerate().map(whole).collect()
     }
 }
@@ -101,7 +105,8 @@ impl Inner {
             match self.look_up(order, version, turn.take()) {
                 Lookup::Missing => turn = Some(self.downloads.turn(&order.origin.user).await?),
                 Lookup::Coming(seat) => {
-                    *lock(gauge) = Some((Arc::clone(&seat.transfer), version.size.or(order.pins.size)));
+                    *lock(gauge) =
+                        Some((Arc::clone(&seat.transfer), version.size.or(order.pins.size)));
                     return seat.wait().await;
                 }
                 Lookup::Cached(lease) => {

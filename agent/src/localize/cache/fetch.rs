@@ -28,14 +28,20 @@ impl Inner {
         version: &Version,
         transfer: &Arc<Transfer>,
     ) -> Result<Lease, Failure> {
-        let slot = Slot { disk: order.disk, owner: order.key.owner.clone(), number: self.stock.next_number() };
+        let slot = Slot {
+            disk: order.disk,
+            owner: order.key.owner.clone(),
+            number: self.stock.next_number(),
+        };
         let record = self.persist(|| self.attempt(&slot, order, version, transfer)).await;
         if let Err(Failure::Disk(_)) = record {
             self.health.check_soon();
         }
         let lease = self.stock.admit(slot, record?);
         // Its application may have ended meanwhile, and then nobody else would clear it away.
-        transfer.still_wanted().inspect_err(|_| self.stock.ledger().withdraw(lease.entry.slot.number))?;
+        transfer
+            .still_wanted()
+            .inspect_err(|_| self.stock.ledger().withdraw(lease.entry.slot.number))?;
         Ok(lease)
     }
 

@@ -49,8 +49,14 @@ pub enum Lookup {
 impl Flights {
     pub fn abandon(&self, application: ApplicationId) {
         let flights = self.all();
-        let its_own = flights.iter().filter(|((key, _), _)| key.owner.application() == Some(application));
+        let its_own =
+            flights.iter().filter(|((key, _), _)| key.owner.application() == Some(application));
         its_own.for_each(|(_, flight)| flight.transfer.abandoned.cancel());
+    }
+
+    #[cfg(test)]
+    pub fn waiting(&self) -> usize {
+        self.all().values().map(|flight| flight.outcome.receiver_count()).sum()
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<(Key, Hash), Arc<Flight>>> {
@@ -74,7 +80,12 @@ impl Seat {
 impl Inner {
     /// Given a turn, it starts the download that is missing. Since a download exists only once it
     /// has its turn, nobody ever waits in another user's queue.
-    pub(super) fn look_up(self: &Arc<Self>, order: &Arc<Order>, version: &Version, turn: Option<Turn>) -> Lookup {
+    pub(super) fn look_up(
+        self: &Arc<Self>,
+        order: &Arc<Order>,
+        version: &Version,
+        turn: Option<Turn>,
+    ) -> Lookup {
         let id = (order.key.clone(), version.id());
         let mut flights = self.flights.all();
         if let Some(flight) = flights.get(&id) {
@@ -84,7 +95,8 @@ impl Inner {
             return Lookup::Cached(lease);
         }
         let Some(turn) = turn else { return Lookup::Missing };
-        let flight = Arc::new(Flight { outcome: watch::Sender::new(None), transfer: Arc::default() });
+        let flight =
+            Arc::new(Flight { outcome: watch::Sender::new(None), transfer: Arc::default() });
         flights.insert(id.clone(), Arc::clone(&flight));
         let seat = flight.seat();
         let (inner, order, version) = (Arc::clone(self), Arc::clone(order), version.clone());

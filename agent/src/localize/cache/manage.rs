@@ -46,7 +46,8 @@ impl Inner {
                     Ok(user) => self.verifications.turn(&user).await.ok(),
                     Err(_) => None,
                 };
-                each(&self.stock, entries(&rows), |stock, entry| stock.verify(entry, &mut |_| {})).await;
+                each(&self.stock, entries(&rows), |stock, entry| stock.verify(entry, &mut |_| {}))
+                    .await;
             }
         }
         rows
@@ -55,7 +56,8 @@ impl Inner {
     fn rows(&self, command: &v1::CacheCommand) -> Vec<Row> {
         let listing = matches!(command.action(), CacheAction::Unspecified | CacheAction::List);
         let may_reach = |owner: &Owner| {
-            command.user.is_empty() || owner.user().map_or(listing, |user| user.as_str() == command.user)
+            command.user.is_empty()
+                || owner.user().map_or(listing, |user| user.as_str() == command.user)
         };
         let ledger = self.stock.ledger();
         let chosen = ledger.iter().filter(|(number, account)| {

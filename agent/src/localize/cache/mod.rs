@@ -79,7 +79,12 @@ impl Cache {
     }
 
     /// Takes up a lease that an adopted container held under an earlier agent.
-    pub fn resume(&self, user: &UserName, application: ApplicationId, place: &Place) -> Option<Lease> {
+    pub fn resume(
+        &self,
+        user: &UserName,
+        application: ApplicationId,
+        place: &Place,
+    ) -> Option<Lease> {
         let owner = match place.scope {
             Scope::Public => Owner::Public,
             Scope::Private => Owner::User(user.clone()),

@@ -149,7 +149,8 @@ impl Stock {
 }
 
 fn account(slot: Slot, record: Record, last_used: Timestamp) -> Account<Arc<Entry>> {
-    let (owner, size, offer) = (slot.owner.clone(), Bytes(record.digest.disk_bytes()), record.offer);
+    let (owner, size, offer) =
+        (slot.owner.clone(), Bytes(record.digest.disk_bytes()), record.offer);
     let entry = Entry { verified: record.fetched.into(), slot, record, damage: OnceLock::new() };
     Account::new(Arc::new(entry), owner, size, offer, last_used)
 }

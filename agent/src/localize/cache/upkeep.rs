@@ -21,7 +21,8 @@ const ROUND: Duration = Duration::from_secs(60);
 pub fn start(stock: &Arc<Stock>, settings: &CacheSettings) {
     // An application that no adopted container belongs to may have ended unseen.
     let mut ledger = stock.ledger();
-    let orphans = ledger.iter().filter(|(_, one)| one.references == 0 && one.owner.application().is_some());
+    let orphans =
+        ledger.iter().filter(|(_, one)| one.references == 0 && one.owner.application().is_some());
     for number in orphans.map(|(number, _)| number).collect::<Vec<_>>() {
         ledger.withdraw(number);
     }
@@ -99,7 +100,8 @@ pub async fn each(
 ) {
     let stock = Arc::clone(stock);
     if !entries.is_empty()
-        && let Err(failure) = blocking(move || entries.iter().for_each(|entry| work(&stock, entry))).await
+        && let Err(failure) =
+            blocking(move || entries.iter().for_each(|entry| work(&stock, entry))).await
     {
         tracing::error!("the cache's upkeep failed: {failure}");
     }

@@ -130,7 +130,10 @@ mod tests {
     fn a_mismatch_gives_both_values() {
         let pins = Pins { size: Some(3), modified: None, sha256: Some(ABC.parse().unwrap()) };
         assert_eq!(read(b"abc", pins, 3), Ok(3));
-        assert_eq!(read(b"ab", pins, 3).unwrap_err(), "its size is 2 bytes, but 3 bytes was expected");
+        assert_eq!(
+            read(b"ab", pins, 3).unwrap_err(),
+            "its size is 2 bytes, but 3 bytes was expected"
+        );
         let (message, found) = (read(b"abd", pins, 3).unwrap_err(), Sha256::digest(b"abd"));
         assert_eq!(message, format!("its SHA-256 is {found:x}, but {ABC} was expected"));
         assert!(read(b"abc", pins, 2).unwrap_err().contains("max_unpacked_size"));

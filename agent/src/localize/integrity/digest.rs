@@ -70,7 +70,12 @@ impl Digest {
         self.blocks.saturating_mul(BLOCK)
     }
 
-    fn apply(&mut self, by: fn(u64, u64) -> u64, path: &Path, Content { mode, size, crc }: Content) {
+    fn apply(
+        &mut self,
+        by: fn(u64, u64) -> u64,
+        path: &Path,
+        Content { mode, size, crc }: Content,
+    ) {
         let path = path.as_os_str().as_bytes();
         let Hash([a, b, c, d, e, f, g, h, ..]) =
             Hash::of([path, &mode.to_le_bytes(), &size.to_le_bytes(), &crc.to_le_bytes()]);
@@ -122,7 +127,11 @@ impl Content {
 impl Stamp {
     pub fn of(root: &Path) -> io::Result<Self> {
         let stat = root.symlink_metadata()?;
-        Ok(Self { inode: stat.ino(), size: stat.size(), changed: (stat.ctime(), stat.ctime_nsec()) })
+        Ok(Self {
+            inode: stat.ino(),
+            size: stat.size(),
+            changed: (stat.ctime(), stat.ctime_nsec()),
+        })
     }
 
     /// Says what has happened to `root`, if anything has.

@@ -67,7 +67,13 @@ impl Owner {
 
 impl<T> Account<T> {
     /// Nobody uses it yet. `offer` is its recipe and version.
-    pub fn new(item: T, owner: Owner, size: Bytes, offer: Option<(Hash, Hash)>, at: Timestamp) -> Self {
+    pub fn new(
+        item: T,
+        owner: Owner,
+        size: Bytes,
+        offer: Option<(Hash, Hash)>,
+        at: Timestamp,
+    ) -> Self {
         Self { item, owner, size, references: 0, last_used: at, offer }
     }
 
@@ -156,7 +162,8 @@ impl<T> Ledger<T> {
     }
 
     pub fn forget(&mut self, application: ApplicationId) {
-        let its_own = self.iter().filter(|(_, entry)| entry.owner.application() == Some(application));
+        let its_own =
+            self.iter().filter(|(_, entry)| entry.owner.application() == Some(application));
         for number in its_own.map(|(number, _)| number).collect::<Vec<_>>() {
             self.remove(number);
         }

@@ -30,14 +30,21 @@ mod tests {
 
     #[test]
     fn the_longest_prefix_wins_and_never_reaches_another_host() {
-        let credentials = ["https://A.example:443", "https://a.example/team/", "s3://data", "webhdfs://"]
-            .map(|prefix| Credential { prefix: prefix.into(), ..Credential::default() });
-        let chosen = |url: &str| choose(&credentials, &url.parse().unwrap()).map(|one| &*one.prefix);
+        let credentials =
+            ["https://A.example:443", "https://a.example/team/", "s3://data", "webhdfs://"]
+                .map(|prefix| Credential { prefix: prefix.into(), ..Credential::default() });
+        let chosen =
+            |url: &str| choose(&credentials, &url.parse().unwrap()).map(|one| &*one.prefix);
         assert_eq!(chosen("https://a.example/x"), Some("https://A.example:443"));
         assert_eq!(chosen("https://a.example/team/x"), Some("https://a.example/team/"));
         assert_eq!(chosen("s3://data/x"), Some("s3://data"));
         assert_eq!(chosen("webhdfs://n:9870/x"), Some("webhdfs://"));
-        for other in ["https://a.example.org/x", "https://a.example:8443/x", "http://a.example/x", "s3://data2/x"] {
+        for other in [
+            "https://a.example.org/x",
+            "https://a.example:8443/x",
+            "http://a.example/x",
+            "s3://data2/x",
+        ] {
             assert_eq!(chosen(other), None, "{other}");
         }
     }

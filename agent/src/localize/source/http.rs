@@ -5,8 +5,8 @@ use std::time::Duration;
 use reqwest::{
     Method, Response, StatusCode,
     header::{
-        CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED,
-        RANGE,
+        CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderName, HeaderValue,
+        LAST_MODIFIED, RANGE,
     },
 };
 use url::Url;

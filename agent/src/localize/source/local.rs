@@ -37,7 +37,11 @@ struct Tally {
     modified: Option<Timestamp>,
 }
 
-pub async fn check(files: &TenantFiles, origin: &Origin, limits: Limits) -> Result<Version, Failure> {
+pub async fn check(
+    files: &TenantFiles,
+    origin: &Origin,
+    limits: Limits,
+) -> Result<Version, Failure> {
     let listing = list(files, origin).await?;
     blocking(move || {
         let mut tally = Tally::default();
@@ -50,7 +54,11 @@ pub async fn check(files: &TenantFiles, origin: &Origin, limits: Limits) -> Resu
     .await?
 }
 
-pub async fn open(files: &TenantFiles, origin: &Origin, checked: &Version) -> Result<Opened, Failure> {
+pub async fn open(
+    files: &TenantFiles,
+    origin: &Origin,
+    checked: &Version,
+) -> Result<Opened, Failure> {
     let (mut rest, checked) = (list(files, origin).await?, checked.clone());
     blocking(move || {
         let root = Box::new(rest.next().ok_or_else(special)?.map_err(Failure::Refused)?);
@@ -70,7 +78,8 @@ async fn list(files: &TenantFiles, origin: &Origin) -> Result<Listing, Failure> 
     let path = origin.url.to_file_path().map_err(|()| {
         Failure::Refused("a file's URL is written file:///PATH, with three slashes".into())
     })?;
-    let walk = Walk { root: Root::Path(path), globs: Vec::new(), public: origin.public, open: true };
+    let walk =
+        Walk { root: Root::Path(path), globs: Vec::new(), public: origin.public, open: true };
     files.walk(&origin.user, walk).await.map_err(Failure::Refused)
 }
 
@@ -86,12 +95,12 @@ impl Directory {
             tally.add(&entry);
             let (path, mode, size) = (&entry.path.clone(), entry.mode, Some(entry.size));
             let modified = UNIX_EPOCH.checked_add(Duration::from_micros(entry.modified.0));
-            let mut add = |body: Body| tree.add(Member { path, modified, body });
-            match &entry.kind {
-                Kind::Directory => add(Body::Directory),
-                Kind::Symlink(target) => add(Body::Symlink(target)),
-                Kind::File(_) => add(Body::File { mode, size, content: &mut Steady::new(entry)? }),
-            }?;
+            let body = match &entry.kind {
+                Kind::Directory => Body::Directory,
+                Kind::Symlink(target) => Body::Symlink(target),
+                Kind::File(_) => Body::File { mode, size, content: &mut Steady::new(entry)? },
+            };
+            tree.add(Member { path, modified, body })?;
             transfer.reach(tally.size);
         }
         tally.confirm(&self.checked)

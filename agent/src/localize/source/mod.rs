@@ -55,7 +55,14 @@ pub struct Sources {
 
 impl Sources {
     pub fn new(settings: FetchSettings, limits: Limits, files: TenantFiles, depot: Depot) -> Self {
-        Self { policy: Policy::new(&settings), web: Web::new(&settings), settings, limits, files, depot }
+        Self {
+            policy: Policy::new(&settings),
+            web: Web::new(&settings),
+            settings,
+            limits,
+            files,
+            depot,
+        }
     }
 
     /// Asks the source, with the requester's own rights, what it has now.
@@ -98,7 +105,9 @@ impl Sources {
 
     async fn pour(&self, origin: &Origin, version: &Version, to: &Inlet) -> Result<(), Failure> {
         match Scheme::of(&origin.url)? {
-            Scheme::Upload => upload::pour(&self.depot, origin, self.settings.stall_timeout, to).await,
+            Scheme::Upload => {
+                upload::pour(&self.depot, origin, self.settings.stall_timeout, to).await
+            }
             Scheme::Webhdfs => webhdfs::pour(&self.web, origin, version, to).await,
             _ => {
                 let (url, bearer) = self.address(origin)?;
@@ -115,7 +124,8 @@ impl Sources {
             let bearer = keyed.map_or(Bearer::Nobody, |key| Bearer::S3 { key, region: &s3.region });
             return Ok((s3::locate(s3, &origin.url)?, bearer));
         }
-        let header = credential.map(|one| one.authorization.as_str()).filter(|text| !text.is_empty());
+        let header =
+            credential.map(|one| one.authorization.as_str()).filter(|text| !text.is_empty());
         Ok((origin.url.clone(), header.map_or(Bearer::Nobody, Bearer::Header)))
     }
 }

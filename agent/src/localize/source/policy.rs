@@ -61,12 +61,16 @@ impl TryFrom<String> for HostRule {
 
     fn try_from(text: String) -> Result<Self, String> {
         let name = |text: &str| match Host::parse(text) {
-            Ok(Host::Domain(name)) if !name.contains('*') => Some(name.trim_end_matches('.').into()),
+            Ok(Host::Domain(name)) if !name.contains('*') => {
+                Some(name.trim_end_matches('.').into())
+            }
             _ => None,
         };
         let rule = if text == "*" {
             Some(Self::Any)
-        } else if let Ok(network) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+        } else if let Ok(network) =
+            text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        {
             Some(Self::Network(network))
         } else if let Some(domain) = text.strip_prefix("*.") {
             name(domain).map(Self::Below)
@@ -135,7 +139,9 @@ impl Policy {
         self.hosts.iter().any(|rule| match rule {
             HostRule::Any => true,
             HostRule::Name(listed) => name == listed,
-            HostRule::Below(domain) => name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.')),
+            HostRule::Below(domain) => {
+                name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'))
+            }
             HostRule::Network(_) => false,
         })
     }
@@ -219,7 +225,8 @@ mod tests {
         for host in ["files.example", "FILES.example.", "a.b.data.example"] {
             assert!(admits(&named, host), "{host}");
         }
-        for host in ["x.files.example", "data.example", "bigdata.example", "192.0.2.1", "127.0.0.1"] {
+        for host in ["x.files.example", "data.example", "bigdata.example", "192.0.2.1", "127.0.0.1"]
+        {
             assert!(!admits(&named, host), "{host}");
         }
         let network = policy(&["192.0.2.0/24"], false);

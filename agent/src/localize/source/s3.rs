@@ -18,7 +18,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub fn locate(settings: &S3Settings, object: &Url) -> Result<Url, Failure> {
     let refuse = |reason: &str| Failure::Refused(reason.into());
     let endpoint = settings.endpoint.clone();
-    let mut url = endpoint.ok_or_else(|| refuse("this node has no S3 endpoint (fetch.s3.endpoint)"))?;
+    let mut url =
+        endpoint.ok_or_else(|| refuse("this node has no S3 endpoint (fetch.s3.endpoint)"))?;
     let (Some(bucket), 2..) = (object.host_str(), object.path().len()) else {
         return Err(refuse("an S3 object is written s3://BUCKET/KEY"));
     };
@@ -32,7 +33,12 @@ pub fn locate(settings: &S3Settings, object: &Url) -> Result<Url, Failure> {
     Ok(url)
 }
 
-pub fn sign(method: &Method, url: &Url, key: &Credential, region: &str) -> Result<HeaderMap, Failure> {
+pub fn sign(
+    method: &Method,
+    url: &Url,
+    key: &Credential,
+    region: &str,
+) -> Result<HeaderMap, Failure> {
     // The signer takes it for granted that these fit in a header.
     secret(&key.access_key_id).and(secret(&key.session_token))?;
     let credential = AwsCredential {
@@ -55,7 +61,10 @@ mod tests {
 
     #[test]
     fn a_key_is_encoded_as_signatures_need_it() {
-        let settings = S3Settings { endpoint: "http://s3.example/base/".parse().ok(), ..S3Settings::default() };
+        let settings = S3Settings {
+            endpoint: "http://s3.example/base/".parse().ok(),
+            ..S3Settings::default()
+        };
         let located = |object: &str| locate(&settings, &object.parse().unwrap()).map(String::from);
         let expected = "http://s3.example/base/b/a%20%2B%3A%25%C3%A9/x~.gz?versionId=7";
         assert_eq!(located("s3://b/a +:%25é/x~.gz?versionId=7").unwrap(), expected);

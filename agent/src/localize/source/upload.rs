@@ -15,7 +15,12 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Waits for a scheduler that is restarting, as for any source that stalls.
-pub async fn pour(depot: &Depot, origin: &Origin, patience: Span, to: &Inlet) -> Result<(), Failure> {
+pub async fn pour(
+    depot: &Depot,
+    origin: &Origin,
+    patience: Span,
+    to: &Inlet,
+) -> Result<(), Failure> {
     let sha256 = origin.url.path().split('/').nth(1).unwrap_or_default();
     let open = async {
         loop {
@@ -30,7 +35,9 @@ pub async fn pour(depot: &Depot, origin: &Origin, patience: Span, to: &Inlet) ->
         Failure::Interrupted(told)
     };
     let mut chunks = timeout(patience.0, open).await.map_err(stalled)?.map_err(failure)?;
-    while let Some(chunk) = timeout(patience.0, chunks.message()).await.map_err(stalled)?.map_err(failure)? {
+    while let Some(chunk) =
+        timeout(patience.0, chunks.message()).await.map_err(stalled)?.map_err(failure)?
+    {
         to.send(chunk.data.into()).await?;
     }
     Ok(())

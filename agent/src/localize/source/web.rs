@@ -63,8 +63,8 @@ impl Web {
             }
             let request = client.request(method.clone(), url.clone()).headers(headers.clone());
             let request = request.headers(bearer.headers(&method, &url)?).send();
-            let patience = self.connect_timeout.0.saturating_add(self.stall_timeout.0);
-            let response = timeout(patience, request).await.map_err(|_| self.stalled())?;
+            let response =
+                timeout(self.stall_timeout.0, request).await.map_err(|_| self.stalled())?;
             let response = response.map_err(|error| self.broken(&url, error))?;
             match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
                 Some(location) => url = self.follow(&url, location)?,
@@ -75,7 +75,12 @@ impl Web {
     }
 
     /// Sends on a body of `size` bytes, if that is known.
-    pub async fn pour(&self, mut response: Response, size: Option<u64>, to: &Inlet) -> Result<(), Failure> {
+    pub async fn pour(
+        &self,
+        mut response: Response,
+        size: Option<u64>,
+        to: &Inlet,
+    ) -> Result<(), Failure> {
         let mut received = 0;
         let broke_off = |received| {
             let whole = size.map(|size| format!(" of {size}")).unwrap_or_default();
@@ -91,7 +96,9 @@ impl Web {
     /// Reads a body that is to be parsed.
     pub async fn read(&self, mut response: Response, limit: usize) -> Result<Vec<u8>, Failure> {
         let (mut body, url) = (Vec::new(), response.url().clone());
-        while let Some(chunk) = self.chunk(&mut response).await?.map_err(|e| self.broken(&url, e))? {
+        while let Some(chunk) =
+            self.chunk(&mut response).await?.map_err(|e| self.broken(&url, e))?
+        {
             body.extend(chunk);
             if body.len() > limit {
                 return Err(Failure::Refused(format!("the server's answer is over {limit} bytes")));
@@ -100,7 +107,10 @@ impl Web {
         Ok(body)
     }
 
-    async fn chunk(&self, response: &mut Response) -> Result<reqwest::Result<Option<bytes::Bytes>>, Failure> {
+    async fn chunk(
+        &self,
+        response: &mut Response,
+    ) -> Result<reqwest::Result<Option<bytes::Bytes>>, Failure> {
         timeout(self.stall_timeout.0, response.chunk()).await.map_err(|_| self.stalled())
     }
 
@@ -117,6 +127,7 @@ impl Web {
     }
 
     fn connect(&self) -> Result<Client, Failure> {
+        #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds anywhere")]
         let _already = rustls::crypto::ring::default_provider().install_default();
         let builder = || {
             Client::builder()
@@ -146,7 +157,10 @@ impl Web {
         let cause = root_cause(&error);
         cause.downcast_ref().cloned().unwrap_or_else(|| {
             Failure::Interrupted(if error.is_connect() && error.is_timeout() {
-                format!("cannot connect to {server} in {} (fetch.connect_timeout)", self.connect_timeout)
+                format!(
+                    "cannot connect to {server} in {} (fetch.connect_timeout)",
+                    self.connect_timeout
+                )
             } else if error.is_connect() {
                 format!("cannot connect to {server}: {cause}")
             } else {
@@ -181,9 +195,12 @@ pub fn expect_ok(response: Response) -> Result<Response, Failure> {
     match status {
         StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION => Ok(response),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Failure::Refused(format!(
-            "{told}; check its credential, and note that a public resource is fetched with none"
+            "permission denied: {told}; check its credential (a public resource is given none)"
         ))),
-        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Err(Failure::Interrupted(told)),
+        StatusCode::NOT_FOUND => Err(Failure::Refused(format!("it does not exist: {told}"))),
+        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
+            Err(Failure::Interrupted(told))
+        }
         _ if status.is_server_error() => Err(Failure::Interrupted(told)),
         _ => Err(Failure::Refused(told)),
     }
@@ -197,7 +214,8 @@ impl Resolve for Resolver {
         let policy = Arc::clone(&self.0);
         Box::pin(async move {
             let found: Vec<_> = lookup_host((name.as_str(), 0)).await?.collect();
-            let check = |address: &SocketAddr| policy.check_address(Some(name.as_str()), address.ip());
+            let check =
+                |address: &SocketAddr| policy.check_address(Some(name.as_str()), address.ip());
             let allowed: Vec<_> = found.iter().copied().filter(|one| check(one).is_ok()).collect();
             if allowed.is_empty() {
                 found.iter().try_for_each(check)?;

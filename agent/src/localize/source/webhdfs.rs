@@ -60,7 +60,12 @@ pub async fn check(web: &Web, origin: &Origin) -> Result<Version, Failure> {
 }
 
 /// A data node does not say what version it sends, so the name node is asked again afterwards.
-pub async fn pour(web: &Web, origin: &Origin, checked: &Version, to: &Inlet) -> Result<(), Failure> {
+pub async fn pour(
+    web: &Web,
+    origin: &Origin,
+    checked: &Version,
+    to: &Inlet,
+) -> Result<(), Failure> {
     let poured = web.pour(call(web, origin, "OPEN").await?, checked.size, to).await;
     if check(web, origin).await? == *checked { poured } else { Err(Failure::changed()) }
 }
@@ -71,7 +76,10 @@ async fn call(web: &Web, origin: &Origin, operation: &str) -> Result<Response, F
 }
 
 /// The source's own query is dropped, so a job cannot choose whose name is given.
-fn locate(Origin { url, user, public, credential, .. }: &Origin, operation: &str) -> Result<Url, Failure> {
+fn locate(
+    Origin { url, user, public, credential, .. }: &Origin,
+    operation: &str,
+) -> Result<Url, Failure> {
     let port = url.port().unwrap_or(NAME_NODE_PORT);
     let rest = url.host_str().map(|host| format!("http://{host}:{port}/webhdfs/v1{}", url.path()));
     let mut rest: Url = rest.and_then(|text| text.parse().ok()).ok_or_else(|| {

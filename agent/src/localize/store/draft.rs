@@ -30,11 +30,15 @@ impl Store {
     ) -> Result<Record, Failure> {
         let local = self.local(slot);
         let folder = begin(local, slot).map_err(Failure::disk)?;
-        let result = fill(folder).and_then(|record| commit(local, slot, record).map_err(Failure::disk));
+        let result =
+            fill(folder).and_then(|record| commit(local, slot, record).map_err(Failure::disk));
         if result.is_err()
             && let Err(error) = self.delete(slot)
         {
-            tracing::warn!("cannot remove {}: {error}", local.path().join(slot.unfinished()).display());
+            tracing::warn!(
+                "cannot remove {}: {error}",
+                local.path().join(slot.unfinished()).display()
+            );
         }
         result
     }
@@ -62,7 +66,8 @@ fn make(folder: &Path) -> io::Result<()> {
 fn commit(local: &Dir, slot: &Slot, mut record: Record) -> io::Result<Record> {
     let draft = local.at(slot.unfinished());
     record.stamp = Stamp::of(&draft.join(&record.name))?;
-    let mut file = File::options().write(true).create_new(true).mode(0o400).open(draft.join(RECORD))?;
+    let mut file =
+        File::options().write(true).create_new(true).mode(0o400).open(draft.join(RECORD))?;
     file.write_all(&record.encode()?)?;
     if record.digest.entries > FEW || !sync_each(&draft)? {
         syncfs(&file)?;

@@ -12,7 +12,10 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io,
-    os::{fd::{AsFd, OwnedFd}, unix::ffi::OsStrExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
     path::PathBuf,
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
@@ -91,7 +94,12 @@ impl Store {
     }
 
     /// Reads every byte, and says what is wrong. `pace` hears of each piece that was read.
-    pub fn verify(&self, slot: &Slot, record: &Record, pace: &mut dyn FnMut(u64)) -> Result<(), String> {
+    pub fn verify(
+        &self,
+        slot: &Slot,
+        record: &Record,
+        pace: &mut dyn FnMut(u64),
+    ) -> Result<(), String> {
         self.glance(slot, record)?;
         let survey = File::open(self.local(slot).at(slot.directory()))
             .and_then(|folder| Survey::of(folder.as_fd(), &record.name, pace))
@@ -131,7 +139,8 @@ impl Store {
 }
 
 fn unless_gone(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Makes every directory of a tree writable again.

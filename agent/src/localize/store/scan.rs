@@ -25,7 +25,8 @@ impl Store {
             for owner in owners(local).filter(|owner| open_shelf(local, owner).is_ok()) {
                 let numbers = names(local.at(shelf(&owner)))
                     .filter_map(|name| name.trim_end_matches(UNFINISHED).parse().ok());
-                let slots = numbers.map(|number| Slot { disk: Disk(disk), owner: owner.clone(), number });
+                let slots =
+                    numbers.map(|number| Slot { disk: Disk(disk), owner: owner.clone(), number });
                 found.extend(slots.map(|slot| read(local, slot)));
             }
         }
@@ -45,7 +46,9 @@ fn owners(local: &Dir) -> impl Iterator<Item = Owner> {
     let private = users.flat_map(|user| {
         let applications = names(local.at(dirs::applications(&user)));
         let ids = applications.filter_map(|name| name.parse().ok());
-        [Owner::User(user.clone())].into_iter().chain(ids.map(move |id| Owner::Application(user.clone(), id)))
+        [Owner::User(user.clone())]
+            .into_iter()
+            .chain(ids.map(move |id| Owner::Application(user.clone(), id)))
     });
     [Owner::Public].into_iter().chain(private)
 }

@@ -26,7 +26,9 @@ impl Fault {
             }
             Self::Length { declared, size } => {
                 let found = if size > declared { "more".into() } else { size.to_string() };
-                Failure::Malformed(format!("'{name}' should hold {declared} bytes, but holds {found}"))
+                Failure::Malformed(format!(
+                    "'{name}' should hold {declared} bytes, but holds {found}"
+                ))
             }
             Self::Os(error) if is_the_members_own(&error) => {
                 Failure::Refused(format!("cannot make its entry '{name}': {error}"))

@@ -59,7 +59,11 @@ impl Format {
     }
 
     /// Fills `tree` from `source`, which it reads to its very end, where the checks are.
-    pub fn unpack(&self, source: impl Read + Send + 'static, tree: &mut Tree) -> Result<(), Failure> {
+    pub fn unpack(
+        &self,
+        source: impl Read + Send + 'static,
+        tree: &mut Tree,
+    ) -> Result<(), Failure> {
         let buffered = |source| BufReader::with_capacity(CHUNK, source);
         match self {
             Self::Plain => tree.add(Member::whole("".as_ref(), &mut { source })),

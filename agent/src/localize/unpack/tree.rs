@@ -49,7 +49,11 @@ pub struct Member<'a> {
 }
 
 pub enum Body<'a> {
-    File { mode: u32, size: Option<u64>, content: &'a mut dyn Read },
+    File {
+        mode: u32,
+        size: Option<u64>,
+        content: &'a mut dyn Read,
+    },
     Directory,
     Symlink(&'a Path),
     /// To an earlier member.
@@ -209,7 +213,8 @@ impl Tree {
             file.write_all(&self.buffer[..count])?;
             if size - flushed >= WRITE_BEHIND {
                 // This starts the writing without waiting for it, and drops no dirty page.
-                let _ = fs::fadvise(&*file, flushed, NonZero::new(size - flushed), Advice::DontNeed);
+                let _ =
+                    fs::fadvise(&*file, flushed, NonZero::new(size - flushed), Advice::DontNeed);
                 flushed = size;
             }
         }
@@ -237,7 +242,9 @@ impl Tree {
         self.go(parents)?;
         // A file that is packed twice becomes a link to itself.
         if old_path != self.cursor.path().join(name) {
-            self.create(name, |at| fs::linkat(&old_folder, old, at.here(), name, AtFlags::empty()))?;
+            self.create(name, |at| {
+                fs::linkat(&old_folder, old, at.here(), name, AtFlags::empty())
+            })?;
             self.count(name, content);
         }
         Ok(())
@@ -266,9 +273,10 @@ impl Tree {
 
 /// The names that lead to `path`, the root's first, unless it is absolute or climbs.
 fn steps<'a>(root: &'a OsStr, path: &'a Path) -> Option<Vec<&'a OsStr>> {
-    let below = path.components().filter(|step| *step != Component::CurDir).map(|step| match step {
-        Component::Normal(name) => Some(name),
-        _ => None,
-    });
+    let below =
+        path.components().filter(|step| *step != Component::CurDir).map(|step| match step {
+            Component::Normal(name) => Some(name),
+            _ => None,
+        });
     [Some(root)].into_iter().chain(below).collect()
 }
