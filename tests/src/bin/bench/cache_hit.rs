@@ -22,20 +22,18 @@ pub fn run(effort: Effort, report: &mut Report) {
         );
         let archive = fs::read(cluster.shared(name)).unwrap();
         let sha256 = Sha256::digest(&archive);
-        format!("--archive {}##visibility=public&sha256={sha256:x}", site.publish(name, archive))
+        site.publish(name, archive);
+        time(cluster.command(&format!("heddle run --visibility public --archive {name} -- true")));
+        format!("--archive upload:///{sha256:x}/{name}")
     };
     let (small, large) = (publish("small.tar", 1, 1), publish("large.tar", files, mib * MIB));
-    let options = [
-        "",
-        &small,
-        &large,
-        &format!("--visibility public --archive {}", site.url("large.tar")),
-        "--visibility public --archive file://$SHARED/large.tar",
-    ];
+    let web = format!("--archive {}", site.url("large.tar"));
+    let options = ["", &small, &large, &web, "--archive file://$SHARED/large.tar"];
     let [bare, small, large, web, file] = interleave(rounds, options, |options| {
-        time(cluster.command(&format!("heddle run {options} -- /bin/true")))
+        time(cluster.command(&format!("heddle run --visibility public {options} -- /bin/true")))
     });
-    assert!(site.downloads("small.tar") == 1 && site.downloads("large.tar") <= 2, "a hit missed");
+    let entries = cluster.heddle("cache list --json").json().list("");
+    assert_eq!((site.downloads("large.tar"), entries.len()), (1, 4), "a hit missed");
 
     let size = format!("{files} files and {mib} MiB");
     for (what, series, is_checked) in [
@@ -54,5 +52,5 @@ pub fn run(effort: Effort, report: &mut Report) {
             row.target("under 1.1 times", ratio.median < 1.1);
         }
     }
-    report.note("A hit with no check is on a public resource that is named by its SHA-256.".into());
+    report.note("A hit with no check is on an upload, named by its SHA-256.".into());
 }

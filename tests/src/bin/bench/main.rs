@@ -3,6 +3,8 @@
 
 #![allow(clippy::unwrap_used, reason = "as in the harness, whatever goes wrong is a panic")]
 
+mod cache_hit;
+mod cold_archive;
 mod idle;
 mod probes;
 mod reaction;
@@ -46,6 +48,10 @@ enum Benchmark {
     Why,
     /// What a thousand idle containers cost
     Idle,
+    /// What a resource that is already cached adds to a start
+    CacheHit,
+    /// Fetching and unpacking a large archive, against `curl | tar` and `sync`
+    ColdArchive,
 }
 
 fn main() -> Result<()> {
@@ -63,6 +69,8 @@ fn main() -> Result<()> {
             Benchmark::Probes => probes::run,
             Benchmark::Why => why::run,
             Benchmark::Idle => idle::run,
+            Benchmark::CacheHit => cache_hit::run,
+            Benchmark::ColdArchive => cold_archive::run,
         };
         eprint!("bench: {name:?} ... ");
         let started = Instant::now();
