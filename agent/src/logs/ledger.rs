@@ -15,15 +15,15 @@ pub struct Ledger {
     version: u32,
     pub user: UserName,
     pub ended: Option<Timestamp>,
-    /// Some of its logs can never be sent, so they stay here until they expire.
-    pub given_up: bool,
+    /// How often, since it ended, some of its logs were refused or could not be read.
+    pub refusals: u8,
     /// What the scheduler has confirmed, by the log's name.
     pub shipped: BTreeMap<ByteBuf, Shipped>,
 }
 
 impl Ledger {
     pub fn new(user: UserName) -> Self {
-        Self { version: VERSION, user, ended: None, given_up: false, shipped: BTreeMap::new() }
+        Self { version: VERSION, user, ended: None, refusals: 0, shipped: BTreeMap::new() }
     }
 
     pub fn load(path: &Path) -> Option<Self> {

@@ -35,6 +35,8 @@ use crate::{
 
 /// Each holds a part in memory, plain and compressed.
 const SHIPPERS: usize = 4;
+/// More than one, because a helper that was cut short looks like a file that cannot be read.
+const MAX_REFUSALS: u8 = 3;
 /// Whoever follows a job reads its last bytes just after its end, and they are nearest here.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -76,8 +78,8 @@ fn lock(held: &Held) -> MutexGuard<'_, HashMap<ContainerId, Arc<Tracked>>> {
 /// Where an ended container's logs stand.
 enum Fate {
     Shipped,
-    /// They are to be sent later, for this reason.
-    Owed(String),
+    /// They are to be sent later.
+    Owed(Setback),
     /// They stay until they expire.
     Kept,
 }
@@ -104,7 +106,9 @@ impl Logs {
 
     /// Nothing more will be written to its logs.
     pub fn finish(&self, container: ContainerId) {
-        self.tracked(container).map(|tracked| tracked.ended.set(()));
+        if let Some(tracked) = self.tracked(container) {
+            let _ = tracked.ended.set(());
+        }
     }
 
     /// Those that are still on this node.
@@ -191,21 +195,18 @@ impl Logs {
     }
 
     async fn settle(&self, shelf: &Arc<Shelf>, ledger: &mut Ledger) -> Fate {
-        if ledger.given_up || !self.settings.aggregate {
+        if ledger.refusals >= MAX_REFUSALS || !self.settings.aggregate {
             return Fate::Kept;
         }
-        let fate = match self.ship(shelf, ledger).await {
-            Ok(()) => return Fate::Shipped,
-            Err(Setback::ForNow(why)) => Fate::Owed(why),
-            Err(Setback::ForGood(why)) => {
-                let (container, keep) = (shelf.container, self.settings.keep);
-                tracing::warn!(%container, "its logs stay on this node, for {keep}: {why}");
-                ledger.given_up = true;
-                Fate::Kept
-            }
-        };
+        let Err(why) = self.ship(shelf, ledger).await else { return Fate::Shipped };
+        ledger.refusals += u8::from(matches!(why, Setback::Refused(_)));
         shelf.note(ledger).await;
-        fate
+        if ledger.refusals < MAX_REFUSALS {
+            return Fate::Owed(why);
+        }
+        let (container, keep) = (shelf.container, self.settings.keep);
+        tracing::warn!(%container, "its logs stay on this node, for {keep}: {why}");
+        Fate::Kept
     }
 
     fn claim(&self, shelf: &Arc<Shelf>, user: UserName) -> Option<Claim> {

@@ -146,10 +146,10 @@ mod tests {
     #[test]
     fn only_what_is_new_is_sent() {
         let mut copy = Copy::default();
-        assert_eq!(copy.update(b"", true, 9), []);
+        assert!(copy.update(b"", true, 9).is_empty());
         assert_eq!(copy.update(b"0123456789", false, 9), [0, 8]);
         assert_eq!(copy.update(b"0123456789abcdefg", false, 9), [8, 16]);
-        assert_eq!(copy.update(b"0123456789abcdefg", true, 9), []);
+        assert!(copy.update(b"0123456789abcdefg", true, 9).is_empty());
     }
 
     proptest! {

@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 use super::{ledger::Ledger, parts::Mark};
 use crate::{
     dirs::{self, Disk, Disks},
-    tenant_files::{Entry, Kind, Listing, Root, TenantFiles, Walk},
+    tenant_files::{Entry, Kind, Root, TenantFiles, Walk},
 };
 
 const STREAMS: [(&[u8], OutputStream); 2] =
@@ -126,7 +126,7 @@ impl Shelf {
         let (root, open) = (Root::Logs(self.disk, self.container), only.is_some());
         let walk =
             Walk { root, globs: only.map(glob_for).into_iter().collect(), public: false, open };
-        let listing: Listing = self.files.walk(user, walk).await.map_err(io::Error::other)?;
+        let listing = self.files.walk(user, walk).await.map_err(io::Error::other)?;
         self.on_disk(move |shelf| {
             let is_root = |entry: &Entry| entry.path.as_os_str().is_empty();
             let mut entries = listing.filter(|entry| !entry.as_ref().is_ok_and(is_root)).peekable();

@@ -20,14 +20,15 @@ use super::{
 #[derive(Debug, thiserror::Error)]
 pub enum Setback {
     #[error("{0}")]
-    ForNow(String),
+    Passing(String),
+    /// By the scheduler, a limit or a file's mode. Trying again will hardly help.
     #[error("{0}")]
-    ForGood(String),
+    Refused(String),
 }
 
 impl From<io::Error> for Setback {
     fn from(error: io::Error) -> Self {
-        Self::ForNow(format!("cannot read them: {error}"))
+        Self::Passing(format!("cannot read them: {error}"))
     }
 }
 
@@ -39,8 +40,8 @@ impl From<Status> for Setback {
             | Code::InvalidArgument
             | Code::FailedPrecondition
             | Code::PermissionDenied
-            | Code::NotFound => Self::ForGood(why),
-            _ => Self::ForNow(why),
+            | Code::NotFound => Self::Refused(why),
+            _ => Self::Passing(why),
         }
     }
 }
@@ -86,7 +87,7 @@ impl Logs {
                 self.depot.deposit(Kind::Log(header), tokio_stream::iter(pieces(frame))).await?;
             }
         }
-        gap.map_or(Ok(()), |why| Err(Setback::ForGood(text::line(&why))))
+        gap.map_or(Ok(()), |why| Err(Setback::Refused(text::line(&why))))
     }
 }
 
