@@ -208,3 +208,16 @@ fn a_change_to_the_schedulers_own_copy_is_found() {
         assert_ne!(store.flaw(START), "", "record {arrival}, removed: {remove}");
     }
 }
+
+#[test]
+fn logs_sent_early_in_a_long_run_are_kept_from_its_end() {
+    let store = open(&Config::default());
+    store.commit(&[Write::Changed(ended(1))], START).unwrap();
+    let (logs, blob) = (Thing::Logs(container(1)), Blob { archived: false, run: 1, number: 1 });
+    let part = Part { name: "stdout".into(), offset: 0, length: 1, blob, size: 1 };
+    let deposit = (&logs, &application(1).request.user, &part);
+    store.add_part(deposit, Bytes::mib(1), &|_| false, START - 9 * DAY).unwrap();
+    let expire = |now| store.expire_things(Kind::Logs, now - 7 * DAY, &|_| false, now).unwrap();
+    let freed = [1, 6, 8].map(|days| expire(START + days * DAY));
+    assert_eq!(freed, [Some(vec![]), None, Some(vec![blob])]);
+}
