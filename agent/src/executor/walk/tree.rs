@@ -155,7 +155,7 @@ impl<'a> Tree<'a> {
             Ok(pin) => self.visit(pin.into(), path, wanted, room),
             // A running job may remove what was just listed.
             Err(Errno::NOENT) => Ok(()),
-            Err(errno) => Err(errno).doing(format_args!("read {}", shown(&self.full(path)))),
+            Err(errno) => Err(errno).doing(format_args!("read {}", shown(self.full(path)))),
         }
     }
 
