@@ -128,7 +128,7 @@ fn a_missing_relative_program_explains_the_work_directory() {
 fn a_signal_names_its_sender_or_says_that_it_cannot() {
     let mut record = record(Cause::ExternalSignal);
     record.process = Some(ProcessEnd::new(10, 143 << 8));
-    assert_eq!(reason(&record), "was killed from outside by SIGTERM from an unknown sender");
+    assert_eq!(reason(&record), "was ended by SIGTERM, and its node could not see who sent that");
     record.sender =
         Some(Sender { pid: 77, uid: 0, login_uid: Some(1000), command: "a\" (pid 1".into() });
     assert!(reason(&record).ends_with(r#"from "a\" (pid 1" (pid 77, uid 0, login uid 1000)"#));

@@ -67,7 +67,7 @@ pub struct ExitedProcess {
     pub command: String,
     pub started: Timestamp,
     pub ended: Timestamp,
-    /// Its largest resident size, mapped files included.
+    /// The kernel's figure: it includes mapped files, and what it shared with its parent before `exec`.
     pub max_resident_bytes: Bytes,
 }
 

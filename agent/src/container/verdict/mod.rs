@@ -4,9 +4,10 @@ mod cause;
 #[cfg(test)]
 mod tests;
 
+use heddle_agent_ebpf::HISTORY;
 use heddle_proto::{
     Bytes, Cause, ExitStatus, NodeName, Resources, Signal, Timestamp,
-    audit::{Decider, Gap, Memory, PeakSource, ProcessEnd, Record, Spared, Timeline},
+    audit::{Decider, Gap, Memory, PeakSource, ProcessEnd, Record, Sample, Spared, Timeline},
 };
 
 pub use self::cause::runaway_rule;
@@ -75,6 +76,7 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
     if by_probe {
         record.evidence.history = seen.history;
     }
+    close_history(&mut record);
     let gaps = [
         (!plan.settings.probes, Gap::NoProbes),
         (seen.partial, Gap::EventsDropped),
@@ -121,6 +123,18 @@ fn timeline(
         confirmed,
         ..kept
     }
+}
+
+/// Ends the history at the decision, or else the exit, leaving out the teardown.
+fn close_history(record: &mut Record) {
+    let killed = record.timeline.confirmed.filter(|_| record.cause != Cause::Exited);
+    let Some(end) = killed.or(record.timeline.exited) else { return };
+    let history = &mut record.evidence.history;
+    while history.pop_if(|last| last.at > end || last.bytes < Bytes::mib(1)).is_some() {}
+    let seen = record.evidence.memory.filter(|_| killed.is_some()).map(|memory| memory.usage_bytes);
+    let last = seen.or(history.last().map(|sample| sample.bytes));
+    history.extend(last.map(|bytes| Sample { at: end, bytes }));
+    history.drain(..history.len().saturating_sub(HISTORY));
 }
 
 fn earliest<const N: usize>(times: [Option<Timestamp>; N]) -> Option<Timestamp> {

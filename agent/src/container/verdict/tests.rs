@@ -135,6 +135,17 @@ fn a_launch_failure_has_no_exit_code() {
 }
 
 #[test]
+fn the_history_runs_to_the_end_and_leaves_out_the_teardown() {
+    let sample = |seconds_ago, mib| Sample {
+        at: NOW - Duration::from_secs(seconds_ago),
+        bytes: Bytes::mib(mib),
+    };
+    let record =
+        record(exit(0), |_, seen| seen.history = vec![sample(9, 5), sample(8, 40), sample(0, 0)]);
+    assert_eq!(record.evidence.history, [sample(9, 5), sample(8, 40), sample(0, 40)]);
+}
+
+#[test]
 fn shared_pages_never_inflate_the_peak() {
     let peak = |sum, shared| {
         let Memory { peak_bytes, peak_source, .. } = record(exit(0), |outcome, seen| {
