@@ -54,14 +54,18 @@ impl<'a> Relay<'a> {
 
     /// Copies all the output, says how the job ended, fetches its results if there is an
     /// `output_dir`, and returns the code to exit with.
-    pub async fn finish(mut self, asked: Option<&v1::ContainerSpec>, output_dir: Option<&Path>) -> Result<ExitCode> {
+    pub async fn finish(
+        mut self,
+        asked: Option<&v1::ContainerSpec>,
+        output_dir: Option<&Path>,
+    ) -> Result<ExitCode> {
         let client = self.client;
         let record = tokio::select! {
             record = self.copy(true) => record?.context("the job ended without a record")?,
             never = client.keep_local_nodes_up() => never,
         };
         for unmet in asked.map(|asked| report::unmet(asked, &record)).unwrap_or_default() {
-self.note(unmet);
+            self.note(unmet);
         }
         let closing = report::closing(&record, console::is_watched());
         if !closing.is_empty() {
