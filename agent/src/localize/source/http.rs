@@ -90,3 +90,29 @@ fn describe(headers: &HeaderMap) -> Version {
         validator: (marks != [None; 2]).then(|| Hash::of(marks.map(Option::unwrap_or_default))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: &str = "Mon, 01 Jan 2024 00:00:01 GMT";
+    const EARLIER: &str = "Mon, 01 Jan 2024 00:00:00 GMT";
+
+    fn version(fields: &[(HeaderName, &str)]) -> Version {
+        describe(&fields.iter().map(|(name, text)| (name.clone(), text.parse().unwrap())).collect())
+    }
+
+    #[test]
+    fn neither_a_weak_tag_nor_a_time_in_this_second_validates() {
+        assert!(version(&[(DATE, NOW), (LAST_MODIFIED, EARLIER)]).validator.is_some());
+        assert!(version(&[(DATE, NOW), (LAST_MODIFIED, NOW)]).validator.is_none());
+        assert!(version(&[(ETAG, "\"1\"")]).validator.is_some());
+        assert!(version(&[(ETAG, "W/\"1\"")]).validator.is_none());
+    }
+
+    #[test]
+    fn a_first_byte_tells_the_whole_size() {
+        assert_eq!(version(&[(CONTENT_LENGTH, "1"), (CONTENT_RANGE, "bytes 0-0/9")]).size, Some(9));
+        assert_eq!(version(&[(CONTENT_LENGTH, "1"), (CONTENT_RANGE, "bytes 0-0/*")]).size, None);
+    }
+}
