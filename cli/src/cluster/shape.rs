@@ -1,6 +1,11 @@
 //! What a local cluster is made of, and the settings that follow for each daemon.
 
-use std::{fs, io, path::PathBuf, slice};
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+    slice,
+};
 
 use anyhow::{Context, Result, bail};
 use heddle_proto::Span;
@@ -75,9 +80,14 @@ impl Cluster {
     }
 
     pub(super) fn save_shape(&self, shape: &Shape) -> Result<()> {
-        let (draft, path) = (self.home.join("run/shape.new"), self.shape_file());
-        fs::write(&draft, serde_json::to_vec_pretty(shape)?)
-            .and_then(|()| fs::rename(&draft, &path))
+        const DRAFT: &str = "run/shape.new";
+        // Only its owner can read a file of the home, which matters: settings can hold S3 keys.
+        let (mut draft, path) = (self.open(DRAFT)?, self.shape_file());
+        let json = serde_json::to_vec_pretty(shape)?;
+        draft
+            .set_len(0)
+            .and_then(|()| draft.write_all(&json))
+            .and_then(|()| fs::rename(self.home.join(DRAFT), &path))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 

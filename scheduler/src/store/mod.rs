@@ -41,7 +41,7 @@ use crate::{
 };
 
 /// The newest format that this build reads, and the one that it writes.
-const VERSION: u64 = 2;
+const VERSION: u64 = 1;
 const CACHE_BYTES: usize = 4 << 20;
 /// How much more than it adds one commit may remove, so that catching up never stalls the next.
 const PRUNE_STEP: usize = 256;
