@@ -29,7 +29,7 @@ fn waiters<'a, const N: usize>(cluster: &'a Cluster, site: &Site) -> [Job<'a>; N
     [(); N].map(|()| {
         let job =
             cluster.spawn(&format!("--visibility public --file {} -- cat data", site.url("data")));
-        job.row(|row| row["state"] == "localizing");
+        job.row(|row| row["container_state"] == "localizing");
         wait::until("the download", || site.downloads("data") == 1);
         job
     })
@@ -51,7 +51,7 @@ fn a_failed_download_fails_all_its_waiters_and_is_forgotten() {
         format!("--visibility public --file {url}##sha256={} -- cat data", super::sha256("good"));
     site.set("data", Manner::Stalls);
     let jobs = [(); 2].map(|()| cluster.spawn(&job));
-    jobs.iter().for_each(|job| _ = job.row(|row| row["state"] == "localizing"));
+    jobs.iter().for_each(|job| _ = job.row(|row| row["container_state"] == "localizing"));
     site.set("data", Manner::Honest);
     for job in jobs {
         job.finish().is(125, json!({"cause": "localization_failed"}));
@@ -63,14 +63,19 @@ fn a_failed_download_fails_all_its_waiters_and_is_forgotten() {
 
 fn a_slow_source_holds_up_nobody_else() {
     let (cluster, site) = (Cluster::start(setup("")), Site::start());
-    let slow = (0..40).map(|n| {
-        site.set(&n.to_string(), if n % 2 == 0 { Manner::Stalls } else { Manner::Mute });
-        format!("--file {}", site.publish(&n.to_string(), noise(1000)))
+    let stuck = [Manner::Stalls, Manner::Mute].map(|manner| {
+        let slow = |n| {
+            let name = format!("{manner:?}-{n}");
+            site.set(&name, manner.clone());
+            format!("--file {} ", site.publish(&name, noise(1000)))
+        };
+        let files: String = (0..40).map(slow).collect();
+        let job = cluster.spawn(&format!("--visibility public {files} -- true"));
+        let begun = |n| site.downloads(&format!("Stalls-{n}")) > 0;
+        wait::until("a slow download", || (0..40).any(begun));
+        job
     });
-    let slow = slow.collect::<Vec<_>>().join(" ");
-    let stuck = ["public", "private"]
-        .map(|scope| cluster.spawn(&format!("--visibility {scope} {slow} -- true")));
-    wait::until("the slow downloads", || site.downloads("0") > 0);
+    wait::until("a slow check", || (0..40).any(|n| site.requests(&format!("Mute-{n}")) > 0));
 
     let url = site.publish("quick", "quick");
     for scope in ["public", "private"] {
@@ -78,7 +83,7 @@ fn a_slow_source_holds_up_nobody_else() {
         assert_eq!(cluster.stdout(&job), "quick");
     }
     for job in stuck {
-        job.row(|row| row["state"] == "localizing");
+        job.row(|row| row["container_state"] == "localizing");
         job.stop();
     }
 }

@@ -34,7 +34,7 @@ fn two_hundred_containers_share_downloads(visibility: &str) {
     let mut applications: Vec<_> = users.by_ref().take(150).map(start).collect();
     wait::until("all of them to wait for it", || {
         let rows = cluster.heddle("ps --json").json().list("");
-        rows.iter().filter(|row| row.text("/state") == "localizing").count() == 150
+        rows.iter().filter(|row| row.0["container_state"] == "localizing").count() == 150
     });
     site.set("lib.tar", Manner::Honest);
     applications.extend(users.take(50).map(start));
@@ -84,7 +84,7 @@ fn public_needs_a_source_that_anyone_can_read() {
         cluster.run(&format!("{file} --visibility private -- test -r it")).exited(0);
         let options = format!("{file} --visibility public");
         let error = assert_unlocalized(&cluster, &options, &[]).output.err();
-        let mut words = error.split([' ', ':', ',', ';', '"', '`', '\n']);
+        let mut words = error.split([' ', ':', ',', ';', '.', '\n']);
         assert!(words.any(|word| cluster.shared(blocker) == std::path::Path::new(word)), "{error}");
     }
 
