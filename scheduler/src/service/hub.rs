@@ -32,6 +32,8 @@ pub struct Hub {
     writer: Writer,
     /// Each node's current stream.
     links: Mutex<HashMap<NodeName, Arc<Link>>>,
+    /// When each node's stream last broke.
+    departures: Mutex<HashMap<NodeName, Instant>>,
     pub board: Arc<Board>,
     /// Changes when a node begins to take calls, or is lost.
     pub node_news: watch::Sender<()>,
@@ -48,6 +50,7 @@ impl Hub {
             cluster: Mutex::new(Cluster::new(config, past, Timestamp::now())),
             writer,
             links: Mutex::default(),
+            departures: Mutex::default(),
             board,
             node_news: watch::Sender::default(),
             record_news: watch::Sender::default(),
@@ -90,6 +93,11 @@ impl Hub {
         lock(&self.links).get(node).cloned()
     }
 
+    /// Since when a node that is away has been so, as far as this run of the scheduler knows.
+    pub fn away_since(&self, node: &NodeName) -> Instant {
+        lock(&self.departures).get(node).copied().unwrap_or(self.started)
+    }
+
     pub fn connect(&self, node: &NodeName, link: Arc<Link>, register: v1::Register) {
         if let Some(old) = lock(&self.links).insert(node.clone(), link) {
             old.close(Status::aborted(format!("another stream has joined as {node}")));
@@ -101,7 +109,10 @@ impl Hub {
     pub fn hear(&self, node: &NodeName, link: &Arc<Link>, report: Report) {
         if self.link(node).is_some_and(|current| Arc::ptr_eq(&current, link)) {
             match report {
-                Report::Disconnected => drop(lock(&self.links).remove(node)),
+                Report::Disconnected => {
+                    lock(&self.departures).insert(node.clone(), Instant::now());
+                    lock(&self.links).remove(node);
+                }
                 Report::Inventory(_) => self.node_news.send_replace(()),
                 _ => {}
             }

@@ -18,7 +18,7 @@ use crate::{
     store::Thing,
 };
 
-/// Long enough for an agent to restart.
+/// Long enough for an agent to restart. It counts from when the node went away.
 const BRIEFLY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -101,7 +101,8 @@ impl Patience {
         if self == Self::Full {
             return back.await;
         }
-        tokio::time::timeout(BRIEFLY, back).await.map_err(|_| CallError::Gone(node.clone()))?
+        let deadline = service.hub.away_since(node) + BRIEFLY;
+        tokio::time::timeout_at(deadline, back).await.map_err(|_| CallError::Gone(node.clone()))?
     }
 }
 
