@@ -36,6 +36,8 @@ pub struct FetchSettings {
     pub connect_timeout: Span,
     /// How long a source may send nothing.
     pub stall_timeout: Span,
+    /// How long one download may take, with its retries and its unpacking.
+    pub total_timeout: Span,
     /// Further tries after a failure that may pass.
     pub retries: u32,
     pub downloads_per_user: u16,
@@ -64,6 +66,7 @@ impl Settings {
             (cache.scrub_rate.0 > 0, "cache.scrub_rate", positive),
             (!fetch.connect_timeout.0.is_zero(), "fetch.connect_timeout", positive),
             (!fetch.stall_timeout.0.is_zero(), "fetch.stall_timeout", positive),
+            (!fetch.total_timeout.0.is_zero(), "fetch.total_timeout", positive),
             (fetch.downloads_per_user > 0, "fetch.downloads_per_user", positive),
             (
                 fetch.s3.endpoint.as_ref().is_none_or(is_web),
@@ -96,6 +99,7 @@ impl Default for FetchSettings {
             allow_loopback: false,
             connect_timeout: Span::secs(10),
             stall_timeout: Span::secs(60),
+            total_timeout: Span::secs(6 * 60 * 60),
             retries: 3,
             downloads_per_user: 4,
             s3: S3Settings::default(),

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt::Display, io, iter, os::unix::ffi::OsStrExt, path::Path};
 
-use heddle_proto::{Bytes, text};
+use heddle_proto::{Bytes, Span, text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot fetch {resource}: {}", text::line(&.failure.to_string()))]
@@ -34,6 +34,8 @@ pub enum Failure {
     TooMany(u64),
     #[error("cannot write to the node's cache: {0}")]
     Disk(String),
+    #[error("its download took more than {0}, which is this node's limit (fetch.total_timeout)")]
+    Overdue(Span),
     #[error("its download was given up")]
     Abandoned,
 }

@@ -26,3 +26,4 @@ mod workers;
 pub use cache::{Cache, Lease};
 pub use config::Settings;
 pub use order::Request;
+pub use workers::Shares;

@@ -33,7 +33,8 @@ pub struct Order {
     pub key: Key,
     pub origin: Origin,
     pub disk: Disk,
-    /// What its copy is called: the same as the source.
+    /// What its copy is called: the same as the source, unless only the job's name for it says how
+    /// to unpack it.
     pub name: OsString,
     pub kind: ResourceType,
     pub format: Format,
@@ -53,11 +54,16 @@ impl Order {
             ResourceType::Unspecified => ResourceType::File,
             kind => kind,
         };
-        let name = name_of(&url);
+        let name = [name_of(&url), usable(resource.name.clone())]
+            .into_iter()
+            .find(|name| kind == ResourceType::File || Format::is_archive(name))
+            .unwrap_or_else(|| name_of(&url));
         let format = Format::of(kind, &name, &resource.pattern)?;
         let pins = pins(resource, &url)?;
         let pinned = pins.sha256.map(|hash| hash.to_string()).unwrap_or_default();
-        let recipe = Hash::of([url.as_str(), kind.as_str_name(), &resource.pattern, &pinned]);
+        let called = name.to_string_lossy();
+        let recipe =
+            Hash::of([url.as_str(), &called, kind.as_str_name(), &resource.pattern, &pinned]);
 
         let public = owner == Owner::Public;
         let credential =
@@ -88,7 +94,11 @@ fn parse(text: &str) -> Result<Url, Failure> {
 
 fn name_of(url: &Url) -> OsString {
     let last = url.path().rsplit('/').find(|segment| !segment.is_empty()).unwrap_or_default();
-    let name = OsString::from_vec(percent_decode_str(last).collect());
+    usable(percent_decode_str(last).collect())
+}
+
+fn usable(name: Vec<u8>) -> OsString {
+    let name = OsString::from_vec(name);
     let usable = dirs::is_plain_name(&name)
         && name.len() <= 255
         && !name.as_encoded_bytes().contains(&0)
@@ -155,6 +165,19 @@ mod tests {
         for (url, name) in cases {
             assert_eq!(name_of(&url.parse().unwrap()), name, "{url}");
         }
+    }
+
+    #[test]
+    fn the_jobs_name_tells_a_format_that_the_source_does_not() {
+        let called = |url, name: &str| {
+            let (name, r#type) = (name.into(), ResourceType::Archive.into());
+            let archive = v1::LocalResource { name, r#type, ..resource(url, Visibility::Public) };
+            order("ann", archive).unwrap()
+        };
+        let [packed, plain] = ["env.tgz", "env"].map(|name| called("http://h/get?id=1", name));
+        assert!(matches!((packed.format, plain.format), (Format::TarGzip, Format::Plain)));
+        assert_ne!(packed.key, plain.key);
+        assert!(matches!(called("http://h/a.zip", "env.tgz").format, Format::Zip));
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub fn load(path: &Path) -> Result<Vec<v1::Credential>> {
     let file: Credentials = match config::load(path) {
         // Without the line itself, which may hold a secret.
         Err(ConfigError::Invalid { line, problem, .. }) => {
-            bail!("{}, line {line}: {problem}", path.display())
+            bail!("{}, line {line}: {}", path.display(), discreet(&problem))
         }
         file => file?,
     };
@@ -43,6 +43,17 @@ pub fn load(path: &Path) -> Result<Vec<v1::Credential>> {
         delegation_token: it.delegation_token.unwrap_or_default(),
     };
     Ok(file.credential.into_iter().map(for_wire).collect())
+}
+
+/// The parser quotes a value of the wrong type, which may be a secret.
+fn discreet(problem: &str) -> &str {
+    if !problem.starts_with("invalid type") {
+        problem
+    } else if problem.ends_with("expected a string") {
+        "the value must be a string, in quotes"
+    } else {
+        "write [[credential]] above each credential, with two pairs of brackets"
+    }
 }
 
 #[cfg(test)]
@@ -64,5 +75,9 @@ mod tests {
             let said = with(line).unwrap_err().to_string();
             assert!(said.contains("line 3") && !said.contains("hush"), "{said}");
         }
+        let said = with("session_token = 987654321").unwrap_err().to_string();
+        assert!(said.ends_with("line 3: the value must be a string, in quotes"), "{said}");
+        fs::write(&file, "[credential]\nprefix = 's3://b/'").unwrap();
+        assert!(load(file.path()).unwrap_err().to_string().contains("write [[credential]]"));
     }
 }

@@ -20,6 +20,10 @@ use syntax::{Options, Resource, Source, Visibility};
 use upload::Upload;
 pub use upload::Uploads;
 
+use crate::console;
+
+/// What a node unpacks.
+const SUFFIXES: [&str; 6] = [".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.zst"];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(clap::Args)]
@@ -55,6 +59,7 @@ impl Inputs {
 
         let mut uploads = Uploads::default();
         for (kind, Resource { source, name, options }) in resources {
+            let has_pattern = options.pattern.is_some();
             let mut resource = describe(kind, name, options, self.visibility)?;
             match source {
                 Source::Url(url) => resource.url = url.into(),
@@ -63,6 +68,12 @@ impl Inputs {
                     point_at(&upload, &mut resource);
                     uploads.all.push(upload);
                 }
+            }
+            if let Some(caveat) = caveat(&resource, has_pattern) {
+                console::note(format_args!(
+                    "'{}' {caveat}",
+                    String::from_utf8_lossy(&resource.name)
+                ));
             }
             spec.local_resources.push(resource);
         }
@@ -125,6 +136,25 @@ fn describe(
     })
 }
 
+/// What a node will not do with an archive, though the job asks for it.
+fn caveat(resource: &v1::LocalResource, has_pattern: bool) -> Option<String> {
+    let path = resource.url.split('?').next().unwrap_or_default().trim_end_matches('/');
+    let names = [percent_decode_str(path).collect(), resource.name.clone()];
+    let suffix = names.iter().find_map(|name: &Vec<u8>| {
+        let name = name.to_ascii_lowercase();
+        SUFFIXES.into_iter().find(|suffix| name.ends_with(suffix.as_bytes()))
+    });
+    match suffix {
+        _ if resource.r#type() == ResourceType::File => None,
+        None => Some(format!(
+            "will not be unpacked: neither its source nor its name ends in one of {}",
+            SUFFIXES.join(" ")
+        )),
+        Some(".jar") => None,
+        Some(_) => has_pattern.then(|| "will be unpacked whole: pattern= is only for a jar".into()),
+    }
+}
+
 /// The node knows an archive's format by the name at the end of its URL.
 fn point_at(upload: &Upload, resource: &mut v1::LocalResource) {
     let mut name = upload.content.path.file_name().unwrap_or_default().as_bytes();
@@ -144,6 +174,18 @@ mod tests {
         let mut all: Vec<_> = given.iter().map(|it| Resource::parse(it.into()).unwrap()).collect();
         settle_names(all.iter_mut())?;
         Ok(all.into_iter().map(|it| String::from_utf8(it.name).unwrap()).collect())
+    }
+
+    #[test]
+    fn what_will_not_be_unpacked_as_asked_is_told() {
+        let told = |url: &str, name: &str, has_pattern| {
+            let (url, name, r#type) = (url.into(), name.into(), ResourceType::Archive.into());
+            caveat(&v1::LocalResource { url, name, r#type, ..Default::default() }, has_pattern)
+        };
+        assert_eq!(told("http://h/get?id=1", "env.TGZ", false), None);
+        assert_eq!(told("http://h/a.jar?id=1", "a.zip", true), None);
+        assert!(told("http://h/a.tar.xz", "a", false).unwrap().contains("not be unpacked"));
+        assert!(told("http://h/a.zip", "a.jar", true).unwrap().contains("only for a jar"));
     }
 
     #[test]

@@ -66,8 +66,7 @@ impl Resource {
             let url = str::from_utf8(fields.next().unwrap_or_default()).map_err(|_| {
                 anyhow!("in a URL, bytes that are not UTF-8 must be percent-encoded")
             })?;
-            let url = url.parse().map_err(|why| anyhow!("{} is not a URL: {why}", shown(url)))?;
-            (Source::Url(url), fields.next().unwrap_or_default())
+            (Source::Url(parse_url(url)?), fields.next().unwrap_or_default())
         } else {
             let (path, rest) = field(given);
             ensure!(!path.is_empty(), "a path or a URL must come first, as in data.csv#NAME");
@@ -81,6 +80,21 @@ impl Resource {
         );
         Ok(Self { source, name, options })
     }
+}
+
+/// Refuses what would be read as another file than the one that was meant.
+fn parse_url(given: &str) -> Result<Url> {
+    let url: Url = given.parse().map_err(|why| anyhow!("{} is not a URL: {why}", shown(given)))?;
+    let before_query = given.split('?').next().unwrap_or_default();
+    ensure!(
+        !(url.is_special() && before_query.contains('\\')),
+        "in a URL, percent-encode a backslash as %5C, and a # as %23"
+    );
+    if url.scheme() == "file" {
+        ensure!(!url.has_host(), "a file's URL needs three slashes, as in file:///data/f.txt");
+        ensure!(url.query().is_none(), "in a file's URL, percent-encode a ? as %3F");
+    }
+    Ok(url)
 }
 
 fn shown(given: &str) -> String {
@@ -206,6 +220,9 @@ mod tests {
             ("a##visibility=all", "'all' is not a visibility"),
             ("a##modified=2026-03-01T09:30:00Z", "is for URLs"),
             ("http://[x", "is not a URL"),
+            ("file:///dir/a?b", "%3F"),
+            (r"file:///dir/a\b", "%5C"),
+            ("file://f.txt", "three slashes"),
         ] {
             let said = parse(given).unwrap_err().to_string();
             assert!(said.contains(named), "{given}: {said}");

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::v1;
+use heddle_proto::{text, v1};
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{Cache, Inner, Lease, flight::Lookup};
@@ -33,7 +33,7 @@ impl Cache {
         progress: impl Fn(v1::Localization) + Send + Sync,
     ) -> Result<Vec<Lease>, LocalizeError> {
         let blame = |index: usize, failure| LocalizeError {
-            resource: redact(&request.resources[index].url),
+            resource: title(&request.resources[index]),
             failure,
         };
         let orders = request.resources.iter().enumerate().map(|(index, resource)| {
@@ -61,6 +61,15 @@ impl Cache {
         let whole =
             |(index, lease): (_, Option<_>)| lease.ok_or_else(|| blame(index, Failure::Abandoned));
         leases.into_iter().enumerate().map(whole).collect()
+    }
+}
+
+/// An upload's URL is Heddle's own, and means nothing to whoever gave a path.
+fn title(resource: &v1::LocalResource) -> String {
+    if resource.url.starts_with("upload:") {
+        text::line(&String::from_utf8_lossy(&resource.name))
+    } else {
+        redact(&resource.url)
     }
 }
 

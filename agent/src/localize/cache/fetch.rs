@@ -107,9 +107,8 @@ fn fill(
             }
         }
     }?;
-    let reusable = version.validator.is_some() || pins.sha256.is_some();
     Ok(Record {
-        offer: reusable.then(|| (order.key.recipe, version.id())),
+        offer: pins.identify(version).then(|| (order.key.recipe, version.id())),
         url: redact(order.origin.url.as_str()),
         kind: order.kind.into(),
         name: order.name.clone(),

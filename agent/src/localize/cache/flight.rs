@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -25,9 +28,12 @@ const LINGER: Duration = Duration::from_secs(5);
 /// The lease in it keeps the entry until the last waiter has taken its own.
 type Outcome = Option<Result<Lease, Failure>>;
 
-/// By what is fetched, and which version of it.
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<(Key, Hash), Arc<Flight>>>);
+pub struct Flights {
+    /// By what is fetched, and which version of it.
+    under_way: Mutex<HashMap<(Key, Hash), Arc<Flight>>>,
+    unshared: AtomicU64,
+}
 
 struct Flight {
     outcome: watch::Sender<Outcome>,
@@ -60,7 +66,14 @@ impl Flights {
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<(Key, Hash), Arc<Flight>>> {
-        lock(&self.0)
+        lock(&self.under_way)
+    }
+
+    /// A version that cannot be told from the last is like no other: a download that is under way
+    /// may have begun before the source changed.
+    fn id(&self, order: &Order, version: &Version) -> (Key, Hash) {
+        let unique = || Hash::of([self.unshared.fetch_add(1, Relaxed).to_string()]);
+        (order.key.clone(), if order.pins.identify(version) { version.id() } else { unique() })
     }
 }
 
@@ -86,7 +99,7 @@ impl Inner {
         version: &Version,
         turn: Option<Turn>,
     ) -> Lookup {
-        let id = (order.key.clone(), version.id());
+        let id = self.flights.id(order, version);
         let mut flights = self.flights.all();
         if let Some(flight) = flights.get(&id) {
             return Lookup::Coming(flight.seat());
@@ -103,9 +116,14 @@ impl Inner {
         tokio::spawn(async move {
             let _turn = turn;
             let mut fetch = std::pin::pin!(inner.fetch(&order, &version, &flight.transfer));
+            let limit = inner.settings.fetch.total_timeout;
             let outcome = tokio::select! {
                 outcome = &mut fetch => outcome,
                 () = inner.deserted(&id, &flight) => fetch.await,
+                () = sleep(limit.0) => {
+                    flight.transfer.abandoned.cancel();
+                    fetch.await.map_err(|_| Failure::Overdue(limit))
+                }
             };
             // A failure is forgotten before anyone hears of it.
             inner.flights.all().retain(|_, other| !Arc::ptr_eq(other, &flight));

@@ -42,13 +42,18 @@ async fn evict(stock: Arc<Stock>) {
     }
 }
 
-/// One at a time, and once for however many containers have failed meanwhile.
+/// One at a time. An entry stays a suspect until its turn comes, so however many containers fail,
+/// it has at most one reading under way and one waiting.
 async fn examine_suspects(stock: Arc<Stock>) {
     loop {
         stock.suspicion.notified().await;
-        let numbers = std::mem::take(&mut *lock(&stock.suspects));
-        let entries = select(&stock, |entry, _| numbers.contains(&entry.slot.number));
-        each(&stock, entries, |stock, entry| stock.verify(entry, &mut |_| {})).await;
+        let round = lock(&stock.suspects).clone();
+        for number in round {
+            lock(&stock.suspects).remove(&number);
+            let entry = stock.ledger().get(number).map(|account| Arc::clone(&account.item));
+            each(&stock, Vec::from_iter(entry), |stock, entry| stock.verify(entry, &mut |_| {}))
+                .await;
+        }
     }
 }
 

@@ -38,6 +38,11 @@ impl Version {
 }
 
 impl Pins {
+    /// Whether the content is sure to be the same wherever these pins and this version are.
+    pub fn identify(&self, version: &Version) -> bool {
+        version.validator.is_some() || self.sha256.is_some()
+    }
+
     /// Times are compared to the millisecond, as in YARN.
     pub fn admit(&self, version: &Version) -> Result<(), Failure> {
         version.size.map_or(Ok(()), |size| self.check_size(size))?;

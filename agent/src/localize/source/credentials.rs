@@ -3,7 +3,7 @@
 use heddle_proto::{text, v1::Credential};
 use url::Url;
 
-/// The one with the longest prefix that matches. A prefix that names a host names all of it.
+/// The one with the longest prefix that matches. It matches whole hosts and whole path segments.
 pub fn choose<'a>(credentials: &'a [Credential], url: &Url) -> Option<&'a Credential> {
     let prefix = |credential: &Credential| match Url::parse(&credential.prefix) {
         Ok(prefix) if prefix.has_host() && prefix.path().is_empty() => format!("{prefix}/"),
@@ -11,8 +11,14 @@ pub fn choose<'a>(credentials: &'a [Credential], url: &Url) -> Option<&'a Creden
         _ => credential.prefix.clone(),
     };
     let prefixes = credentials.iter().map(|credential| (prefix(credential), credential));
-    let matches = prefixes.filter(|(prefix, _)| url.as_str().starts_with(prefix));
+    let matches = prefixes.filter(|(prefix, _)| covers(prefix, url.as_str()));
     matches.max_by_key(|(prefix, _)| prefix.len()).map(|(_, credential)| credential)
+}
+
+fn covers(prefix: &str, url: &str) -> bool {
+    url.strip_prefix(prefix).is_some_and(|rest| {
+        prefix.ends_with('/') || rest.is_empty() || rest.starts_with(['/', '?'])
+    })
 }
 
 /// A URL, sound or not, without the parts that can hold a secret.
@@ -47,6 +53,13 @@ mod tests {
         ] {
             assert_eq!(chosen(other), None, "{other}");
         }
+    }
+
+    #[test]
+    fn a_prefix_matches_whole_segments() {
+        let covered =
+            ["", "/x", "?x", "th"].map(|end| covers("http://h/au", &format!("http://h/au{end}")));
+        assert_eq!(covered, [true, true, true, false]);
     }
 
     #[test]

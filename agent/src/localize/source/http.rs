@@ -46,19 +46,25 @@ pub async fn pour(
     web.pour(response, checked.size.or(sent.size), to).await
 }
 
-/// Some servers, and every presigned URL, refuse HEAD. They are asked for the first byte.
+/// Some servers, and every presigned URL, refuse HEAD, and others answer it with a length of 0 or
+/// as if there were no such file. They are asked for the first byte.
 async fn ask(web: &Web, url: &Url, bearer: &Bearer<'_>) -> Result<HeaderMap, Failure> {
     let headers = |response: Response| response.headers().clone();
     let response = web.send(Method::HEAD, url, HeaderMap::new(), bearer).await?;
-    if ![400, 403, 405, 501].contains(&response.status().as_u16()) {
-        return expect_ok(response).map(headers);
-    }
+    let status = response.status();
+    let head = match expect_ok(response).map(headers) {
+        Ok(head) if describe(&head).size != Some(0) => return Ok(head),
+        Err(failure) if status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED => {
+            return Err(failure);
+        }
+        doubtful => doubtful.unwrap_or_default(),
+    };
     let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
     let response = web.send(Method::GET, url, first_byte, bearer).await?;
     match response.status() {
         StatusCode::PARTIAL_CONTENT => Ok(headers(response)),
         // It is empty.
-        StatusCode::RANGE_NOT_SATISFIABLE => Ok(HeaderMap::new()),
+        StatusCode::RANGE_NOT_SATISFIABLE => Ok(head),
         _ => expect_ok(response).map(headers),
     }
 }

@@ -9,13 +9,9 @@ mod record;
 mod scan;
 
 use std::{
-    ffi::OsStr,
     fs::{self, File},
     io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::fd::AsFd,
     path::PathBuf,
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
@@ -23,7 +19,6 @@ use std::{
 
 use heddle_proto::{Timestamp, daemon::Dir};
 pub use record::Record;
-use rustix::fs::{FileType, Mode, fchmod};
 pub use scan::Found;
 
 use super::{
@@ -124,10 +119,10 @@ impl Store {
     pub fn delete(&self, slot: &Slot) -> io::Result<()> {
         self.disown(slot)?;
         for path in [slot.directory(), slot.unfinished()] {
+            // Opening it shows that no link is on the way.
             let removed = dirs::open_beneath(self.local(slot), &path)
-                .and_then(unseal)
                 .map_err(io::Error::from)
-                .and_then(|()| fs::remove_dir_all(self.local(slot).at(path)));
+                .and_then(|_| fs::remove_dir_all(self.local(slot).at(path)));
             unless_gone(removed)?;
         }
         Ok(())
@@ -141,20 +136,4 @@ impl Store {
 fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     result
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-/// Makes every directory of a tree writable again.
-fn unseal(folder: OwnedFd) -> rustix::io::Result<()> {
-    fchmod(&folder, Mode::RWXU)?;
-    for child in rustix::fs::Dir::read_from(&folder)? {
-        let child = child?;
-        let name = OsStr::from_bytes(child.file_name().to_bytes());
-        if matches!(child.file_type(), FileType::Directory | FileType::Unknown)
-            && dirs::is_plain_name(name)
-            && let Ok(child) = dirs::open_beneath(&folder, name.as_ref())
-        {
-            unseal(child)?;
-        }
-    }
-    Ok(())
 }

@@ -23,15 +23,15 @@ use rustix::{
 use super::fault::Fault;
 use crate::dirs;
 
-/// The mode of a directory that the cursor is not in.
-pub const SEALED: u32 = 0o555;
+/// Its owner may write, so that `rm -rf` works. Containers get the tree as a read-only mount.
+pub const DIRECTORY_MODE: u32 = 0o755;
 const MAX_DEPTH: usize = 128;
 const MAX_LINKS: usize = 40;
 
 pub struct Cursor {
     /// The directory that holds the root.
     base: File,
-    /// From the root down, each writable for as long as it is here.
+    /// From the root down.
     open: Vec<Level>,
     /// Their names.
     path: PathBuf,
@@ -109,11 +109,7 @@ impl Cursor {
             result => result.map(|()| true)?,
         };
         let folder = File::from(dirs::open_beneath(self.here(), name.as_ref())?);
-        let mut modified = None;
-        if !new {
-            modified = Some(folder.metadata()?.modified()?);
-            fchmod(&folder, Mode::RWXU)?;
-        }
+        let modified = if new { None } else { Some(folder.metadata()?.modified()?) };
         self.open.push(Level { folder, modified });
         self.path.push(name);
         Ok(new)
@@ -123,6 +119,6 @@ impl Cursor {
         let Some(Level { folder, modified }) = self.open.pop() else { return Ok(()) };
         self.path.pop();
         modified.map_or(Ok(()), |time| folder.set_modified(time))?;
-        Ok(fchmod(&folder, Mode::from_raw_mode(SEALED))?)
+        Ok(fchmod(&folder, Mode::from_raw_mode(DIRECTORY_MODE))?)
     }
 }

@@ -20,7 +20,7 @@ use regex_lite::Regex;
 pub use tree::{Body, Limits, Member, Tree};
 
 use super::{
-    error::{Failure, shown},
+    error::Failure,
     pipe::{CHUNK, stage},
 };
 
@@ -39,6 +39,10 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn is_archive(name: &OsStr) -> bool {
+        !matches!(Self::of(ResourceType::Archive, name, ""), Ok(Self::Plain))
+    }
+
     /// As in YARN, the suffix decides, and an archive with an unknown one is kept as it is.
     pub fn of(kind: ResourceType, name: &OsStr, pattern: &str) -> Result<Self, Failure> {
         let lower = name.as_encoded_bytes().to_ascii_lowercase();
@@ -50,11 +54,7 @@ impl Format {
             _ if is(".tar") => Self::Tar,
             _ if is(".tar.gz") || is(".tgz") => Self::TarGzip,
             _ if is(".tar.zst") => Self::TarZstd,
-            _ => {
-                let name = shown(name.as_ref());
-                tracing::warn!("{name:?} has no archive's suffix, so it is not unpacked");
-                Self::Plain
-            }
+            _ => Self::Plain,
         })
     }
 

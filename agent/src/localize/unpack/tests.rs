@@ -78,7 +78,6 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// A temporary directory that can be removed, whatever is sealed in it.
 pub struct Scratch(pub TempDir);
 
 impl Scratch {
@@ -88,14 +87,6 @@ impl Scratch {
 
     pub fn at(&self, path: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(path)
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let folders =
-            WalkDir::new(self.at("")).into_iter().flatten().filter(|e| e.file_type().is_dir());
-        folders.for_each(|folder| _ = rustix::fs::chmod(folder.path(), rustix::fs::Mode::RWXU));
     }
 }
 
@@ -154,7 +145,7 @@ fn links_modes_times_and_long_names_survive_in_every_format() {
         let stat = |path: &str| root.join(path).metadata().unwrap();
         assert_eq!(
             ["", "bin", "bin/run", &long].map(|path| stat(path).mode() & 0o7777),
-            [0o555, 0o555, 0o555, 0o444]
+            [0o755, 0o755, 0o555, 0o444]
         );
         assert_eq!(["bin", "bin/run"].map(|path| stat(path).mtime() as u64), [TIME; 2], "{name}");
         assert_eq!(fs::read(root.join(&long)).unwrap(), b"far");

@@ -22,7 +22,7 @@ use rustix::{
 
 use super::{
     SPOOL,
-    cursor::{Cursor, SEALED},
+    cursor::{Cursor, DIRECTORY_MODE},
     fault::Fault,
 };
 use crate::localize::{
@@ -162,14 +162,14 @@ impl Tree {
         self.go(&[&root]).map_err(|fault| fault.at("".as_ref()))
     }
 
-    /// Leaves every directory read-only, the root last.
+    /// Gives every open directory its mode and time, the root last.
     pub fn seal(mut self) -> Result<Digest, Failure> {
         self.go(&[]).map_err(|fault| fault.at("".as_ref()))?;
         Ok(self.digest)
     }
 
     fn go(&mut self, to: &[&OsStr]) -> Result<(), Fault> {
-        self.cursor.go(to, |made| self.digest.add(made, Content::directory(SEALED)))?;
+        self.cursor.go(to, |made| self.digest.add(made, Content::directory(DIRECTORY_MODE)))?;
         // Directories that no member names count too. The root does not.
         Ok(self.limits.admit(0, self.digest.entries.saturating_sub(1))?)
     }

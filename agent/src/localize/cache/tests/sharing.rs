@@ -19,6 +19,21 @@ async fn requests_share_a_download_as_far_as_their_visibility_allows() {
 }
 
 #[tokio::test]
+async fn a_download_with_no_validator_is_not_shared() {
+    let (rig, site) = (Rig::new(|_| {}), Site::serving("one").await);
+    let resource = file(&site.url("f"), Public);
+    site.set(|manner| (manner.etag, manner.stalls) = (None, true));
+    let _first = rig.ask("bob", &resource);
+    until(async || rig.on_disk() == ["10_tmp"] && site.heard("GET") == 1).await;
+    site.set(|manner| manner.body = "two".into());
+    let second = rig.ask("ann", &resource);
+    until(async || rig.waiting() == 2).await;
+    site.set(|manner| manner.stalls = false);
+    let lease = second.await.unwrap().unwrap();
+    assert_eq!(std::fs::read(rig.path(&lease)).unwrap(), b"two");
+}
+
+#[tokio::test]
 async fn a_download_outlives_its_first_requester() {
     let (rig, site) = (Rig::new(|_| {}), Site::serving("text").await);
     let resource = file(&site.url("f"), Public);

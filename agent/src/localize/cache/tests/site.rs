@@ -18,7 +18,8 @@ pub struct Manner {
     /// Waits half way through the body, for as long as this is set.
     pub stalls: bool,
     pub truncates: bool,
-    pub refuses_head: bool,
+    /// The status that HEAD is answered with, along with a length of 0.
+    pub botches_head: Option<u16>,
     pub wants: Option<&'static str>,
     pub redirects: Option<String>,
 }
@@ -69,14 +70,14 @@ async fn answer(
     }
     heard.lock().unwrap().push(request.clone());
     let (manner, is_head) = (changes.borrow().clone(), request.starts_with("HEAD"));
+    let botched = manner.botches_head.filter(|_| is_head);
     let status = match &manner.redirects {
         Some(to) => format!("307 -\r\nLocation: {to}"),
-        None if is_head && manner.refuses_head => "405 -".into(),
         None if manner.wants.is_some_and(|secret| !request.contains(secret)) => "401 -".into(),
-        None => "200 -".into(),
+        None => format!("{} -", botched.unwrap_or(200)),
     };
     let etag = manner.etag.map(|tag| format!("ETag: \"{tag}\"\r\n")).unwrap_or_default();
-    let length = manner.body.len();
+    let length = if botched.is_some() { 0 } else { manner.body.len() };
     let head =
         format!("HTTP/1.1 {status}\r\n{etag}Content-Length: {length}\r\nConnection: close\r\n\r\n");
     client.write_all(head.as_bytes()).await?;

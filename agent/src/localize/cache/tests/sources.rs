@@ -66,14 +66,25 @@ async fn a_directory_is_copied_again_when_anything_in_it_changes() {
 }
 
 #[tokio::test]
-async fn a_new_version_is_fetched_even_from_a_server_that_refuses_head() {
-    let (rig, site) = (Rig::new(|_| {}), Site::serving("one").await);
-    site.set(|manner| manner.refuses_head = true);
-    let resource = file(&site.url("f"), Public);
-    assert_eq!([rig.text(&resource).await, rig.text(&resource).await], ["one", "one"]);
-    site.set(|manner| (manner.body, manner.etag) = ("two".into(), Some(2)));
-    assert_eq!(rig.text(&resource).await, "two");
-    assert_eq!(site.heard("GET") - site.heard("bytes=0-0"), 2);
+async fn a_new_version_is_fetched_even_from_a_server_that_botches_head() {
+    for status in [200, 404, 405, 501] {
+        let (rig, site) = (Rig::new(|_| {}), Site::serving("one").await);
+        site.set(|manner| manner.botches_head = Some(status));
+        let resource = file(&site.url("f"), Public);
+        assert_eq!([rig.text(&resource).await, rig.text(&resource).await], ["one", "one"]);
+        site.set(|manner| (manner.body, manner.etag) = ("two".into(), Some(2)));
+        assert_eq!(rig.text(&resource).await, "two");
+        assert_eq!(site.heard("GET") - site.heard("bytes=0-0"), 2, "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_download_has_a_deadline() {
+    let rig = Rig::new(|all| all.fetch.total_timeout = Span::millis(300));
+    let site = Site::serving("text").await;
+    site.set(|manner| manner.stalls = true);
+    assert!(rig.refusal(&file(&site.url("f"), Public)).await.ends_with("(fetch.total_timeout)"));
+    assert!(rig.on_disk().is_empty());
 }
 
 #[tokio::test]
