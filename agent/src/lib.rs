@@ -17,6 +17,7 @@ mod depot;
 mod dirs;
 mod error;
 mod executor;
+mod glob;
 mod health;
 mod host;
 mod ipc;

@@ -3,21 +3,23 @@
 use std::{
     io::{self, BufWriter, Read, Write},
     path::Path,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use globset::{GlobBuilder, GlobMatcher};
 use heddle_proto::{
     Bytes, ContainerId, UserName,
     audit::Results,
     v1::{self, deposit_request::Kind as Piece},
 };
 use tar::{Builder, EntryType, Header};
-use tokio::sync::{Semaphore, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::mpsc;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
 use crate::{
     depot::{self, Depot},
+    glob::Glob,
+    localize::Shares,
     tenant_files::{Entry, Kind, Root, TenantFiles, Walk},
 };
 
@@ -26,10 +28,10 @@ const MAX_SIZE: Bytes = Bytes::gib(256);
 const MAX_ENTRIES: usize = 1_000_000;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// Each takes a thread, a helper process and a few MiB.
-static PACKERS: Semaphore = Semaphore::const_new(4);
+/// For each user. Each takes a thread, a helper process and a few MiB.
+static PACKERS: LazyLock<Shares> = LazyLock::new(|| Shares::new(4));
 
-/// Waits for as long as the scheduler is away.
+/// Waits for as long as the scheduler is away. Dropping it ends the transfer.
 pub async fn collect(
     files: &TenantFiles,
     depot: &Depot,
@@ -39,7 +41,7 @@ pub async fn collect(
     globs: &[String],
 ) -> Results {
     let attempt = async || {
-        let _turn = PACKERS.acquire().await;
+        let turn = Arc::new(PACKERS.turn(user).await);
         let walk = Walk { root: root.clone(), globs: globs.into(), public: false, open: true };
         let listing = files.walk(user, walk).await?;
         let (sender, pieces) = mpsc::channel(2);
@@ -54,7 +56,10 @@ pub async fn collect(
             }
         });
         let header = Piece::Results(container.to_string());
-        let deposited = depot.deposit(header, ReceiverStream::new(pieces)).await;
+        // The connection's own task reads the pieces, and could outlive this one.
+        let wanted = Arc::downgrade(&turn);
+        let pieces = ReceiverStream::new(pieces).take_while(move |_| wanted.strong_count() > 0);
+        let deposited = depot.deposit(header, pieces).await;
         let packed = packer.await.map_err(|error| error.to_string())??;
         match deposited {
             Ok(()) => Ok(packed),
@@ -95,7 +100,8 @@ fn pack(
     let mut encoder = zstd::Encoder::new(to, depot::COMPRESSION)?;
     encoder.include_checksum(true)?;
     let mut archive = Builder::new(encoder);
-    let mut unmatched: Vec<_> = globs.iter().map(|glob| (glob, matcher(glob))).collect();
+    let compiled = globs.iter().filter_map(|given| Some((given, Glob::new(given).ok()?)));
+    let mut unmatched: Vec<_> = compiled.filter(|(_, glob)| !glob.is_root()).collect();
     let (mut files, mut bytes) = (0, Bytes(0));
     for (count, entry) in entries.enumerate() {
         let entry = entry.map_err(io::Error::other)?;
@@ -108,7 +114,7 @@ fn pack(
             let limit = format!("results are limited to {MAX_SIZE} and {MAX_ENTRIES} files");
             return Err(io::Error::other(limit));
         }
-        unmatched.retain(|(_, glob)| glob.as_ref().is_some_and(|it| !it.is_match(&entry.path)));
+        unmatched.retain(|(_, glob)| !glob.matches(&entry.path));
         append(&mut archive, &entry).map_err(|error| {
             io::Error::other(format!("cannot read {}: {error}", entry.path.display()))
         })?;
@@ -116,13 +122,6 @@ fn pack(
     archive.into_inner()?.finish()?.flush()?;
     let unmatched_globs = unmatched.into_iter().map(|(glob, _)| glob.clone()).collect();
     Ok(Results::Stored { files, bytes, unmatched_globs })
-}
-
-/// `None` for a glob that means the root itself, which is always there.
-fn matcher(glob: &str) -> Option<GlobMatcher> {
-    let parts: Vec<_> = glob.split('/').filter(|part| !["", "."].contains(part)).collect();
-    let glob = GlobBuilder::new(&parts.join("/")).literal_separator(true).build().ok()?;
-    (!parts.is_empty()).then(|| glob.compile_matcher())
 }
 
 fn append(archive: &mut Builder<impl Write>, entry: &Entry) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::{
 
 use heddle_proto::{
     Cause, ContainerId, ExitStatus, Timestamp,
-    audit::{Record, Results},
+    audit::{Decider, Record, Results},
     daemon::Dir,
     text, v1,
 };
@@ -55,29 +55,55 @@ pub async fn collect(
             inbox
                 .progress
                 .send_modify(|now| (now.output, now.input.closed) = (outcome.output, true));
-            send_results(node, plan, held.seat).await
+            // The scheduler repeats a kill whenever it reconnects.
+            if outcome.decision.as_ref().is_some_and(|it| matches!(it.by, Decider::User { .. })) {
+                inbox.stop.close();
+            }
+            send_results(node, plan, held.seat, &mut inbox).await
         }
     };
     drop(inbox);
     record(node, plan, held, ending, results).await;
 }
 
-async fn send_results(node: &Arc<Node>, plan: &Plan, seat: Option<Seat>) -> Results {
+async fn send_results(
+    node: &Arc<Node>,
+    plan: &Plan,
+    seat: Option<Seat>,
+    inbox: &mut Inbox,
+) -> Results {
     let container = plan.container;
     let root = match seat {
-        _ if !plan.cwd.as_os_str().is_empty() => Root::Path(plan.cwd.clone()),
+        _ if !plan.cwd.as_os_str().is_empty() => Root::Cwd(plan.cwd.clone()),
         Some(seat) => Root::Work(seat.local, container),
         None => return Results::Failed { reason: "its node no longer uses its disk".into() },
     };
+    // A stop that came before now was meant for its processes.
+    let _ = inbox.stop.try_recv();
     node.registry.update(container, |status| {
         (status.state, status.stuck) = (v1::ContainerState::Collecting.into(), Vec::new());
     });
     let (files, depot) = (&node.tenant_files, &node.depot);
-    let results = results::collect(files, depot, &plan.user, container, root, &plan.outputs).await;
+    let results = tokio::select! {
+        biased;
+        sent = results::collect(files, depot, &plan.user, container, root, &plan.outputs) => sent,
+        Some(name) = killer(inbox) => {
+            Results::Failed { reason: format!("{name} killed it while they were being sent") }
+        }
+    };
     if let Err(error) = node.note(container, Entry::Collected(results.clone())).await {
         tracing::warn!(%container, "cannot write its journal: {error}");
     }
     results
+}
+
+/// Waits for a user's kill. Any other stop only wants the container empty, which it is.
+async fn killer(inbox: &mut Inbox) -> Option<String> {
+    loop {
+        if let Decider::User { name } = inbox.stop.recv().await?.by {
+            return Some(name);
+        }
+    }
 }
 
 pub async fn record(

@@ -79,9 +79,10 @@ async fn logs_size(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Bytes {
     own + output.stdout_bytes + output.stderr_bytes
 }
 
-/// The space that it takes on disk, counted only until that is more than `enough`.
+/// The space that it takes on disk, with what lies beside it in `$LOCAL_DIRS`, counted only until
+/// that is more than `enough`.
 async fn work_size(node: &Arc<Node>, plan: &Plan, seat: Seat, enough: Bytes) -> Bytes {
-    let root = Root::Work(seat.local, plan.container);
+    let root = Root::Scratch(seat.local, plan.container);
     let walk = Walk { root, globs: Vec::new(), public: false, open: false };
     let Ok(listing) = node.tenant_files.walk(&plan.user, walk).await else { return Bytes(0) };
     let count = move |_: &_| {

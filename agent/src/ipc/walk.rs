@@ -21,8 +21,13 @@ pub struct Walk {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Root {
     /// An absolute path, opened with the tenant's rights alone. Links on the way are followed.
+    /// What is hidden from containers is refused, or left out.
     Path(#[serde(with = "raw_path")] PathBuf),
+    /// The same, for where a container ran, which may lie inside what the operator hides.
+    Cwd(#[serde(with = "raw_path")] PathBuf),
     Work(Disk, ContainerId),
+    /// Its application's directory, less the cache and other containers' work directories.
+    Scratch(Disk, ContainerId),
     /// The tenant's own log directory. If that is missing, nothing is listed.
     Logs(Disk, ContainerId),
 }

@@ -23,17 +23,18 @@ use ledger::Ledger;
 use shelf::Shelf;
 use ship::Setback;
 use tokio::{
-    sync::{Notify, Semaphore, SetOnce},
+    sync::{Notify, SetOnce},
     time::{sleep, timeout},
 };
 
 use crate::{
     depot::Depot,
     dirs::{Disk, Disks},
+    localize::Shares,
     tenant_files::TenantFiles,
 };
 
-/// Each holds a part in memory, plain and compressed.
+/// For each user. Each holds a part in memory, plain and compressed.
 const SHIPPERS: usize = 4;
 /// More than one, because a helper that was cut short looks like a file that cannot be read.
 const MAX_REFUSALS: u8 = 3;
@@ -48,7 +49,7 @@ pub struct Logs {
     files: TenantFiles,
     depot: Depot,
     held: Arc<Held>,
-    shippers: Semaphore,
+    shippers: Shares,
     /// An ended container's logs have been left to the sweeper.
     setback: Notify,
 }
@@ -91,7 +92,7 @@ impl Logs {
         files: TenantFiles,
         depot: Depot,
     ) -> Arc<Self> {
-        let (held, shippers, setback) = (Arc::default(), Semaphore::new(SHIPPERS), Notify::new());
+        let (held, shippers, setback) = (Arc::default(), Shares::new(SHIPPERS), Notify::new());
         let logs = Arc::new(Self { disks, settings, files, depot, held, shippers, setback });
         tokio::spawn(sweep::run(Arc::clone(&logs)));
         logs

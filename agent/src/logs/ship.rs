@@ -36,11 +36,11 @@ impl From<Status> for Setback {
     fn from(status: Status) -> Self {
         let why = text::line(status.message());
         match status.code() {
-            Code::ResourceExhausted
-            | Code::InvalidArgument
+            Code::InvalidArgument
             | Code::FailedPrecondition
             | Code::PermissionDenied
             | Code::NotFound => Self::Refused(why),
+            // That includes a lack of room, which expiry or an operator may mend.
             _ => Self::Passing(why),
         }
     }
@@ -54,7 +54,7 @@ impl Logs {
         shelf: &Arc<Shelf>,
         ledger: &mut Ledger,
     ) -> Result<(), Setback> {
-        let _turn = self.shippers.acquire().await;
+        let _turn = self.shippers.turn(&ledger.user).await;
         let Ledger { user, ended, shipped, .. } = ledger;
         let shelf::Contents { logs, mut gap } = shelf.contents(Some(user)).await?;
         shipped.retain(|known, _| logs.iter().any(|(name, _)| name == &known[..]));

@@ -63,7 +63,12 @@ async fn sweep(logs: &Logs, orphans_too: bool) -> bool {
             ledger.ended = Some(ended);
             match logs.settle(&shelf, &mut ledger).await {
                 Fate::Shipped => shelf.remove().await,
-                _ if is_expired => shelf.remove().await,
+                _ if is_expired => {
+                    if logs.settings.aggregate {
+                        tracing::warn!(%container, "its logs have expired before all were sent");
+                    }
+                    shelf.remove().await;
+                }
                 Fate::Owed(_) => owing = true,
                 Fate::Kept => {}
             }

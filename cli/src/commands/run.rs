@@ -59,7 +59,8 @@ pub struct Run {
     #[arg(long, value_name = "NAME[=VALUE]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(values::variable))]
     env: Vec<::std::option::Option<v1::Variable>>,
-    /// The directory on the node to run in [default: a private, empty work directory]
+    /// The directory on the node to run in. Files from --file and --archive stay in the work
+    /// directory, which is $HOME [default: a private, empty work directory]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
     #[command(flatten)]

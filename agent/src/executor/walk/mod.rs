@@ -15,7 +15,7 @@ use std::{
         fd::{AsRawFd, OwnedFd},
         unix::fs::MetadataExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     thread,
 };
@@ -64,16 +64,32 @@ fn list(site: &Site, user: &UserName, walk: &Walk, agent: &Arc<Agent>) -> OsResu
         prctl::set_dumpable(false).doing("keep the tenant out of its helper")?;
         exit_with(Arc::clone(agent))
     };
+    let selection = |local_dirs| Selection::new(&walk.globs, local_dirs);
     // Heddle's own directories lie where the tenant cannot go, so they are found first.
-    let (root, name, local_dirs) = match &walk.root {
+    let (root, name, selection) = match &walk.root {
         Root::Path(path) => {
             become_tenant()?;
-            (find(path, walk.public, &tenant)?, path.as_path(), None)
+            let root = find(path, walk.public, &site.hidden, &tenant)?;
+            (root, path.as_path(), selection(None)?.hiding(&site.hidden))
+        }
+        Root::Cwd(path) => {
+            become_tenant()?;
+            let own = site.local_dirs.iter().chain(&site.log_dirs).chain([&site.state_dir]);
+            let root = find(path, walk.public, &own.cloned().collect::<Vec<_>>(), &tenant)?;
+            (root, path.as_path(), selection(None)?.hiding(&site.hidden))
         }
         Root::Work(disk, container) => {
             let work = dirs::open_beneath(site.open_local(*disk)?, &dirs::work(user, *container));
             become_tenant()?;
-            (work.doing("open its work directory")?, Path::new(""), Some(&site.local_dirs[..]))
+            let selection = selection(Some(&site.local_dirs[..]))?;
+            (work.doing("open its work directory")?, Path::new(""), selection)
+        }
+        Root::Scratch(disk, container) => {
+            let path = dirs::application(user, container.application);
+            let folder = dirs::open_beneath(site.open_local(*disk)?, &path);
+            become_tenant()?;
+            let selection = selection(None)?.of_container(*container);
+            (folder.doing("open its application's directory")?, Path::new(""), selection)
         }
         Root::Logs(disk, container) => {
             let logs = dirs::open_beneath(site.open_logs(*disk)?, &dirs::logs(*container));
@@ -81,10 +97,10 @@ fn list(site: &Site, user: &UserName, walk: &Walk, agent: &Arc<Agent>) -> OsResu
             if matches!(logs, Err(Errno::NOENT)) {
                 return Ok(());
             }
-            (logs.doing("open its log directory")?, Path::new(""), None)
+            (logs.doing("open its log directory")?, Path::new(""), selection(None)?)
         }
     };
-    Tree::new(walk, name, &Selection::new(&walk.globs, local_dirs)?, agent).list(root);
+    Tree::new(walk, name, &selection, agent).list(root);
     Ok(())
 }
 
@@ -109,7 +125,7 @@ fn exit_with(agent: Arc<Agent>) -> OsResult<()> {
 }
 
 /// Finds a path that the tenant named, without opening what is there.
-fn find(path: &Path, public: bool, tenant: &Tenant) -> OsResult<OwnedFd> {
+fn find(path: &Path, public: bool, hidden: &[PathBuf], tenant: &Tenant) -> OsResult<OwnedFd> {
     let action = format!("read {}", shown(path));
     // Through /proc, a tenant would read this process, which is a copy of the executor.
     let flags = OFlags::PATH | OFlags::CLOEXEC;
@@ -118,10 +134,13 @@ fn find(path: &Path, public: bool, tenant: &Tenant) -> OsResult<OwnedFd> {
     if fstatfs(&found).doing(&action)?.f_type == PROC_SUPER_MAGIC {
         return Err(OsError::new(action, "files in /proc cannot be sources"));
     }
+    let resolved = fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd())).doing(&action)?;
+    if hidden.iter().any(|folder| resolved.starts_with(folder)) {
+        return Err(OsError::new(action, "the node hides it from containers"));
+    }
     if public {
-        let resolved = fs::read_link(format!("/proc/self/fd/{}", found.as_raw_fd()));
         check_way_is_public(path)?;
-        check_way_is_public(&resolved.doing(&action)?)?;
+        check_way_is_public(&resolved)?;
     }
     Ok(found)
 }

@@ -94,6 +94,16 @@ fn globs_take_matches_and_what_is_below_them_but_nothing_of_heddles() {
 }
 
 #[test]
+fn a_hidden_directory_is_left_out_under_any_name() {
+    let root = tree(&["hidden/a", "open/a"]);
+    let selection = Selection::default().hiding(&[root.path().join("hidden")]);
+    let is_left_out = |name| {
+        selection.leaves_out(Path::new("any"), &root.path().join(name).metadata().unwrap(), None)
+    };
+    assert_eq!(["hidden", "open"].map(is_left_out), [true, false]);
+}
+
+#[test]
 fn what_is_not_public_is_named() {
     let root = tree(&["a/open", "a/own"]);
     let faults =

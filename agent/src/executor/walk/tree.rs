@@ -89,7 +89,7 @@ impl<'a> Tree<'a> {
         let is_root = path.as_os_str().is_empty();
         let metadata = pin.metadata().map_err(failed)?;
         let target = metadata.is_symlink().then(|| read_link(&pin)).transpose().map_err(failed)?;
-        if self.selection.is_heddles(path, target.as_deref()) {
+        if !is_root && self.selection.leaves_out(path, &metadata, target.as_deref()) {
             return Ok(());
         }
         if wanted && self.walk.public {

@@ -142,7 +142,15 @@ impl Source {
                     Err(gone) => gone,
                 },
             };
-            let lost = || Status::not_found(format!("{why}, and any aggregated copy has expired"));
+            let lost = || {
+                Status::not_found(match ask {
+                    Ask::Output { .. } => format!("{why}, and any aggregated copy has expired"),
+                    Ask::File { .. } => format!(
+                        "{why}, and the scheduler has no copy: `heddle logs --list` names the \
+                         logs that there are"
+                    ),
+                })
+            };
             return at_end.then(Pieces::default).ok_or_else(lost);
         }
     }

@@ -149,8 +149,10 @@ fn a_work_directory_can_be_limited() {
     // What it has from the cache is not its own.
     cluster.share("data", vec![1; 2 << 20], 0o644);
     let within = cluster.spawn("--file data -- workload ready await=$SHARED/go").ready();
-    let ended = cluster.run("-- sh -c 'workload emit=2000000 hold >/tmp/scratch'");
-    ended.is(137, json!({"cause": "disk_limit", "exit_status": -109}));
+    for file in ["/tmp/scratch", "../spill", "launch_container.sh"] {
+        let ended = cluster.run(&format!("-- sh -c 'workload emit=2000000 hold >>{file}'"));
+        ended.is(137, json!({"cause": "disk_limit", "exit_status": -109}));
+    }
     cluster.open_gate("go");
     within.finish().exited(0);
 }

@@ -32,7 +32,7 @@ fn globs_bring_files_back(mode: Mode) {
     let cluster = Cluster::start(mode);
     cluster.share("in.csv", "", 0o644);
     let script = "mkdir -p model/deep other; workload emit=700000 >model/deep/weights
-                  touch a.csv other/b.csv scratch run; chmod 700 run; exit 3";
+                  touch a.csv .dot.csv other/b.csv scratch run; chmod 700 run; exit 3";
     let globs = "--output *.csv --output model --output run --output absent";
     let ended =
         cluster.run(&format!("--file in.csv {globs} --output-dir new/out -- sh -c '{script}'"));
