@@ -11,7 +11,7 @@ use crate::rounds::{Effort, interleave, time};
 use crate::stats::Estimate;
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (files, mib, rounds) = effort.pick((20_000, 256, 300), (200, 4, 20));
+    let (files, mib, rounds) = effort.pick((5000, 256, 300), (200, 4, 20));
     let (cluster, site) = (Cluster::start(Mode::Root), Site::start());
     let publish = |name: &str, files: u64, bytes: u64| {
         let fill =
