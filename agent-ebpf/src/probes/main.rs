@@ -1,4 +1,4 @@
-//! The kernel side of Heddle: five tracepoints that follow each container's memory and processes.
+//! The kernel side of Heddle: six tracepoints that follow each container's memory and processes.
 //!
 //! Everything is attributed to the memory's owner or the signal's victim, never to the current
 //! task, which may be an innocent neighbour. What concerns no registered cgroup is ignored.
@@ -48,6 +48,12 @@ fn sched_process_exit(context: Context) -> i32 {
 #[btf_tracepoint(function = "signal_generate")]
 fn signal_generate(context: Context) -> i32 {
     process::signalled(context.arg(0), context.arg(1), Task(context.arg(2)), context.arg(4));
+    0
+}
+
+#[btf_tracepoint(function = "signal_deliver")]
+fn signal_deliver(context: Context) -> i32 {
+    memory::halt_parent(context.arg(0));
     0
 }
 

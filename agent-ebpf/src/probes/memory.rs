@@ -16,6 +16,7 @@ const GROWTH_AFTER_HALT: u64 = 4 << 20;
 const NOTABLE_SHARING: u64 = 4 << 20;
 
 const SIGKILL: u32 = 9;
+const SIGCHLD: u32 = 17;
 const SIGSTOP: u32 = 19;
 
 /// The fast path, run on every page fault of the host. The kernel's count moves only in batches,
@@ -106,6 +107,16 @@ fn judge_single(trace: &mut Trace, cgroup: u64, space: AddressSpace, anonymous: 
     }
     let passed = |level| before <= level && level < anonymous;
     passed(levels.proof) || passed(levels.halt)
+}
+
+/// Stops a process of a halted container as it is about to hear of a child. Every shell handles
+/// SIGCHLD, so none gets to its next command even if the runaway had to be killed.
+pub fn halt_parent(delivered: u32) {
+    let is_halted =
+        || maps::trace(Task::current().cgroup()).is_some_and(|trace| trace.halted_at != 0);
+    if delivered == SIGCHLD && is_halted() {
+        kernel::signal_current_process(SIGSTOP);
+    }
 }
 
 /// Acts on the upper bound. Returns whether the agent should hear of it.

@@ -103,6 +103,7 @@ impl<'a> Keeper<'a> {
         while self.reap() {
             if link.accept() {
                 self.told = Told::default();
+                self.end_if_halted();
             }
             if let Some(report) = link.receive().and_then(|order| self.obey(order)) {
                 link.send(&report);
@@ -150,7 +151,7 @@ impl<'a> Keeper<'a> {
 
     /// Returns whether any process is left.
     fn reap(&mut self) -> bool {
-        let _ = self.child_deaths.read_signal();
+        let has_news = matches!(self.child_deaths.read_signal(), Ok(Some(_)));
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status)))
@@ -165,12 +166,25 @@ impl<'a> Keeper<'a> {
                 Err(_) => return false,
             }
         }
+        if has_news {
+            self.end_if_halted();
+        }
         // What the command leaves behind goes the same way as a container that is killed.
         if self.first.is_none() && self.sequence.stage == Stage::NotBegun {
             self.capture();
             self.sequence.begin(None, &mut self.outcome.timeline);
         }
         true
+    }
+
+    /// Carries out the probes' verdict, which needs no agent. A child's stop tells us to look.
+    fn end_if_halted(&mut self) {
+        if self.gauge.meter().is_some_and(|meter| meter.halted) {
+            if self.sequence.stage == Stage::NotBegun {
+                self.capture();
+            }
+            self.sequence.hurry(&mut self.outcome.timeline);
+        }
     }
 
     fn obey(&mut self, order: Order) -> Option<Report> {

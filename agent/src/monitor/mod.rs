@@ -33,6 +33,8 @@ pub struct Meter {
     pub inherited: Bytes,
     /// How often the sum fell well below the first threshold.
     pub dips: u64,
+    /// The probes have stopped a runaway in it.
+    pub halted: bool,
     pub shared: bool,
     /// Something has gone uncounted, so the sum bounds nothing.
     pub partial: bool,

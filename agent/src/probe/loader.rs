@@ -47,14 +47,19 @@ impl Probes {
             .load(OBJECT)
             .doing("load the probes")?;
 
-        let process_links =
-            ["sched_process_fork", "sched_process_exit", "signal_generate", "mark_victim"]
-                .into_iter()
-                .map(|hook| {
-                    bpf::attach(load_program(&mut object, hook, &btf)?.as_fd())
-                        .doing(format_args!("attach to {hook}"))
-                })
-                .collect::<OsResult<_>>()?;
+        let process_links = [
+            "sched_process_fork",
+            "sched_process_exit",
+            "signal_generate",
+            "signal_deliver",
+            "mark_victim",
+        ]
+        .into_iter()
+        .map(|hook| {
+            bpf::attach(load_program(&mut object, hook, &btf)?.as_fd())
+                .doing(format_args!("attach to {hook}"))
+        })
+        .collect::<OsResult<_>>()?;
         let memory_program = load_program(&mut object, "rss_stat", &btf)?;
 
         let traces = take_map(&mut object, "TRACES")?;

@@ -58,6 +58,7 @@ impl Traces {
             peak_single: Bytes(trace.peak_single),
             inherited: Bytes(trace.inherited),
             dips: trace.dips,
+            halted: trace.halted_at != 0,
             shared: trace.shared != 0,
             partial: trace.partial != 0,
         })

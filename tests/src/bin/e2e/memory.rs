@@ -12,7 +12,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_runaway_is_stopped_near_its_ceiling).alone(),
         case!(a_shell_never_outlives_its_runaway),
-        case!(a_runaway_is_stopped_while_the_agent_is_paused).alone(),
+        case!(a_runaway_is_stopped_while_the_agent_is_paused, ["anon", "populate"]).alone(),
         case!(growth_is_caught_however_it_happens, Mode::COMMON),
         case!(memory_on_paper_kills_nobody, Mode::COMMON),
         case!(a_creeper_gets_its_grace, Mode::COMMON),
@@ -61,16 +61,16 @@ fn a_shell_never_outlives_its_runaway() {
     }
 }
 
-fn a_runaway_is_stopped_while_the_agent_is_paused() {
+fn a_runaway_is_stopped_while_the_agent_is_paused(growth: &str) {
     let cluster = Cluster::start(Mode::Root);
     let touched = cluster.meter();
-    let hog = "workload meter=$SHARED/meter ready await=$SHARED/go anon=768 hold";
+    let hog = format!("workload meter=$SHARED/meter ready await=$SHARED/go {growth}=768 hold");
     let job = cluster.spawn(&format!("--mem 256M -- sh -c '{hog}; echo done'")).ready();
-    let hog = host::children(job.pid())[0];
+    let shell = job.pid();
 
     let paused = cluster.pause("agent");
     cluster.open_gate("go");
-    wait::until("the hog to halt", || host::stat(hog).is_none_or(|stat| "TZ".contains(stat.state)));
+    wait::until("the container to end", || !host::is_alive(shell));
     assert!(touched() < CEILING + scaled(8, 64) * MIB, "it reached {} bytes", touched());
     drop(paused);
 
