@@ -45,6 +45,7 @@ fn main() -> Result<()> {
     };
     let task = Task::parse_from(ours);
     let host = Host::new()?;
+    forget_own_package();
     match task {
         Task::Run => {
             let heddle = host.build_release(&["heddle"])?.join("heddle");
@@ -61,6 +62,18 @@ fn main() -> Result<()> {
             let bench = host.build_release(&["heddle", "heddle-tests"])?.join("bench");
             exec(Command::from(host.as_root(bench)?).args(theirs))
         }
+    }
+}
+
+/// Some build scripts watch these, and would rebuild all that depends on them whenever a task
+/// followed a plain `cargo build`.
+#[allow(unsafe_code)]
+fn forget_own_package() {
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        // SAFETY: no other thread has been started yet.
+        unsafe { env::remove_var(name) };
     }
 }
 
