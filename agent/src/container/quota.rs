@@ -19,6 +19,8 @@ use crate::{
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// With only logs to watch, a node's looks are this far apart, however many containers it has.
+const NODE_GAP: Duration = Duration::from_millis(250);
 
 /// Holds a container to its limits for as long as `life` lasts.
 pub async fn enforce<T>(
@@ -45,7 +47,9 @@ async fn await_breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Decision {
     loop {
         // Older containers are looked at less often, and looking never takes a tenth of the time.
         let pause = (started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(took * 10);
-        tokio::time::sleep(pause).await;
+        let turn = NODE_GAP * node.registry.count() as u32;
+        let has_disk_limit = node.config.containers.work_dir_limit.is_some();
+        tokio::time::sleep(if has_disk_limit { pause } else { pause.max(turn) }).await;
         let looked = Instant::now();
         if let Some(decision) = Box::pin(breach(node, plan, seat)).await {
             return decision;

@@ -185,7 +185,7 @@ impl Registry {
         self.table().holders.contains_key(&application)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.table().entries.is_empty()
+    pub fn count(&self) -> usize {
+        self.table().entries.len()
     }
 }

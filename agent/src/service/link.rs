@@ -52,7 +52,7 @@ pub async fn stay_connected(node: &Arc<Node>, setup: &Setup) {
                 text::line(&last_complaint)
             );
         }
-        if !node.registry.is_empty() {
+        if node.registry.count() > 0 {
             alone_since = Instant::now();
         } else if setup
             .config
