@@ -36,6 +36,12 @@ pub enum Cause {
     Crashed,
     Timeout,
     UserRequest,
+    /// Its application's master asked for it.
+    MasterRequest,
+    /// The scheduler took its room back for someone with a better claim.
+    Preempted,
+    /// It was warm and is not to be used again, or was granted and never started.
+    Released,
     /// Its application ended under it, as when the client's lease runs out.
     ApplicationFinished,
     /// The node fell silent, rebooted, or lost track of it.
@@ -57,10 +63,11 @@ impl Cause {
     pub fn status(self) -> Option<ExitStatus> {
         let status = match self {
             Self::Exited | Self::NodeMemory | Self::ExternalSignal | Self::Crashed => return None,
-            Self::NodeLost => -100,
+            Self::NodeLost | Self::Released => -100,
+            Self::Preempted => -102,
             Self::VirtualMemoryLimit => -103,
             Self::MemoryLimit => -104,
-            Self::Timeout => -105,
+            Self::Timeout | Self::MasterRequest => -105,
             Self::UserRequest => -106,
             Self::ApplicationFinished => -107,
             Self::DisksFailed => -101,

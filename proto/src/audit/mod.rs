@@ -4,6 +4,7 @@ mod chain;
 mod evidence;
 mod filter;
 mod record;
+mod tasks;
 
 pub use chain::{Chain, Flaw, Head, Link, Sealed, Verifier};
 pub use evidence::{
@@ -13,3 +14,4 @@ pub use record::{
     Decider, Gap, Job, LaunchFailure, Memory, OutputSize, PeakSource, ProcessEnd, Record, Results,
     Settings, Spared, Timeline, Warning,
 };
+pub use tasks::{Attempt, Dirt, TaskRun, Tasks};

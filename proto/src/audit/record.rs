@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, ExitedProcess, Sender};
+use super::{Evidence, ExitedProcess, Sender, Tasks};
 use crate::{
     ApplicationId, Bytes, Cause, ContainerId, Cpus, ExitStatus, Mode, NodeName, Resources, Signal,
     Span, Timestamp, UserName, text, v1,
@@ -39,6 +39,9 @@ pub struct Record {
     pub output: OutputSize,
     #[serde(default)]
     pub results: Results,
+    /// What it ran, if it was a warm container.
+    #[serde(default)]
+    pub tasks: Option<Tasks>,
     /// The kill that observe-only mode left undone.
     pub would_have_killed: Option<Spared>,
     /// What could not be known.
@@ -76,13 +79,14 @@ impl Record {
             evidence: Evidence::default(),
             output: OutputSize::default(),
             results: Results::default(),
+            tasks: None,
             would_have_killed: None,
             gaps: Vec::new(),
         }
     }
 
     pub fn succeeded(&self) -> bool {
-        self.cause == Cause::Exited && self.exit_status == ExitStatus(0)
+        matches!((self.cause, self.exit_status), (Cause::Exited, ExitStatus(0)) | (Cause::Released, _))
     }
 }
 
@@ -121,6 +125,8 @@ pub enum Decider {
         name: String,
     },
     Scheduler,
+    /// Its application's master.
+    Master,
     /// A process outside the container: see `sender`.
     Outside,
     /// See `gaps`.
