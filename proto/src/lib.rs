@@ -27,6 +27,11 @@ pub mod v1 {
 
     /// The most bytes in one `Output` or `Input`.
     pub const MAX_PIECE: usize = 256 << 10;
+
+    /// The newest version of the exchange between a node and the scheduler that this build speaks.
+    pub const PROTOCOL: u32 = 1;
+    /// The oldest.
+    pub const OLDEST_PROTOCOL: u32 = 1;
 }
 
 /// Text that does not spell the value it should.
