@@ -3,6 +3,7 @@
 mod agent;
 mod audit;
 mod cache;
+mod confinement;
 mod doctor;
 mod fetch;
 mod kill;
@@ -15,6 +16,7 @@ mod scheduler;
 mod values;
 mod wait;
 mod why;
+mod work;
 
 use std::{path::PathBuf, process::ExitCode};
 

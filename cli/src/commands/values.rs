@@ -55,6 +55,12 @@ pub fn variable(given: OsString) -> Result<Option<v1::Variable>> {
     Ok(value.map(|value| v1::Variable { name: name.into(), value }))
 }
 
+pub fn count(given: &str) -> Result<(String, u64)> {
+    let parts = given.split_once('=').filter(|(name, _)| !name.is_empty());
+    let count = parts.and_then(|(name, count)| Some((name.into(), count.trim().parse().ok()?)));
+    count.with_context(|| format!("{} is not a name and a count: write gpu=2", shown(given)))
+}
+
 pub fn moment(given: &str) -> Result<Timestamp> {
     moment_from(Timestamp::now(), given)
 }
@@ -113,6 +119,14 @@ mod tests {
         fn a_variable_keeps_every_byte(value in prop::collection::vec(1..=255u8, 0..40)) {
             let given = OsString::from_vec([b"K\xff=", &value[..]].concat());
             prop_assert_eq!(variable(given).unwrap(), Some(v1::Variable { name: b"K\xff".into(), value }));
+        }
+
+        #[test]
+        fn a_count_is_read_back(name in "[a-z./]{0,9}", number: u64) {
+            let expected = (!name.is_empty()).then(|| (name.clone(), number));
+            prop_assert_eq!(count(&format!("{name}={number}")).ok(), expected);
+            let negative = format!("{name}=-{number}");
+            prop_assert!(count(&negative).is_err() && count(&name).is_err());
         }
 
         #[test]
