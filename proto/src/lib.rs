@@ -8,6 +8,7 @@ mod ids;
 mod resources;
 pub mod text;
 mod time;
+pub mod trust;
 mod units;
 
 pub use exit::{Cause, ExitStatus, Signal};
