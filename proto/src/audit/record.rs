@@ -86,7 +86,10 @@ impl Record {
     }
 
     pub fn succeeded(&self) -> bool {
-        matches!((self.cause, self.exit_status), (Cause::Exited, ExitStatus(0)) | (Cause::Released, _))
+        matches!(
+            (self.cause, self.exit_status),
+            (Cause::Exited, ExitStatus(0)) | (Cause::Released, _)
+        )
     }
 }
 
@@ -141,8 +144,10 @@ pub enum LaunchFailure {
     NotFound,
     /// The program cannot be executed: a shell's 126.
     NotExecutable,
-    /// The container could not be set up, or policy refused it.
+    /// What the job asked for could not be set up, or policy refused it.
     Setup,
+    /// The node was at fault, so another may do better.
+    Node,
 }
 
 /// Exactly one of `exit_code` and `signal` is set.
