@@ -4,6 +4,7 @@ mod chain;
 mod evidence;
 mod filter;
 mod record;
+mod retention;
 mod tasks;
 
 pub use chain::{Chain, Flaw, Head, Link, Sealed, Verifier};
@@ -14,4 +15,5 @@ pub use record::{
     Decider, Gap, Job, LaunchFailure, Memory, OutputSize, PeakSource, ProcessEnd, Record, Results,
     Settings, Spared, Timeline, Warning,
 };
+pub use retention::Retention;
 pub use tasks::{Attempt, Dirt, TaskRun, Tasks};

@@ -1,8 +1,11 @@
-//! What every daemon does in the same way: read its settings, claim its state, reach a socket.
+//! What every daemon does in the same way: read its settings, claim its state, reach a socket,
+//! and tell systemd.
 
 pub mod config;
 mod dir;
+mod layers;
 mod lock;
+pub mod notify;
 
 pub use dir::Dir;
 pub use lock::{LockError, Role, RoleLock};
