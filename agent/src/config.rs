@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, UserName};
+use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, UserName, audit::Retention};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 pub struct Config {
     /// The host's name if unset.
     pub name: Option<NodeName>,
+    pub rack: String,
+    pub labels: Vec<String>,
     pub state_dir: PathBuf,
     /// For work directories and the cache. Empty means `local` in `state_dir`.
     pub local_dirs: Vec<PathBuf>,
@@ -42,12 +44,13 @@ pub struct Config {
     /// Exit after this long with neither a scheduler nor a container.
     pub exit_when_alone: Option<Span>,
     pub policy: Policy,
+    pub reserve: Reserve,
     pub containers: Containers,
     pub cache: CacheSettings,
     pub fetch: FetchSettings,
     pub logs: logs::Settings,
     pub health: health::Settings,
-    pub audit: Audit,
+    pub audit: Retention,
 }
 
 /// Whom the executor will run a command as.
@@ -84,16 +87,21 @@ pub struct Containers {
     pub keep_work_dirs: Span,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What detected capacity leaves for the system.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Audit {
-    pub keep_failures: Span,
-    pub keep_successes: Span,
-    pub max_failures_size: Bytes,
-    pub max_successes_size: Bytes,
+pub struct Reserve {
+    /// Grows with the machine if unset.
+    pub memory: Option<Bytes>,
+    /// Likewise.
+    pub cpus: Option<Cpus>,
 }
 
 impl Config {
+    /// What a reload cannot change: the node's identity, and what its first process holds.
+    pub(crate) const NEEDS_RESTART: [&str; 5] =
+        ["name", "state_dir", "agent_uid", "cgroup", "probes"];
+
     pub(crate) fn localize(&self) -> localize::Settings {
         localize::Settings { cache: self.cache.clone(), fetch: self.fetch.clone() }
     }
@@ -101,7 +109,17 @@ impl Config {
     /// The first setting whose value makes no sense, and what is wrong with it.
     pub fn fault(&self) -> Option<(&'static str, &'static str)> {
         let containers = &self.containers;
+        let is_word = |word: &String| {
+            let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte);
+            (1..=255).contains(&word.len()) && word.bytes().all(fits)
+        };
         let rules = [
+            (is_word(&self.rack), "rack", "must be 1 to 255 letters, digits or any of -_./"),
+            (
+                self.labels.len() <= 64 && self.labels.iter().all(is_word),
+                "labels",
+                "must be at most 64 words of letters, digits or any of -_./",
+            ),
             (
                 self.memory.is_none_or(|memory| memory >= Bytes::mib(16)),
                 "memory",
@@ -140,6 +158,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             name: None,
+            rack: "default".into(),
+            labels: Vec::new(),
             state_dir: "/var/lib/heddle/node".into(),
             local_dirs: Vec::new(),
             log_dirs: Vec::new(),
@@ -153,12 +173,13 @@ impl Default for Config {
             probes: true,
             exit_when_alone: None,
             policy: Policy::default(),
+            reserve: Reserve::default(),
             containers: Containers::default(),
             cache: CacheSettings::default(),
             fetch: FetchSettings::default(),
             logs: logs::Settings::default(),
             health: health::Settings::default(),
-            audit: Audit::default(),
+            audit: Retention::default(),
         }
     }
 }
@@ -191,17 +212,6 @@ impl Default for Containers {
             log_limit: Bytes::gib(10),
             work_dir_limit: None,
             keep_work_dirs: Span::secs(0),
-        }
-    }
-}
-
-impl Default for Audit {
-    fn default() -> Self {
-        Self {
-            keep_failures: Span::days(30),
-            keep_successes: Span::days(7),
-            max_failures_size: Bytes::gib(4),
-            max_successes_size: Bytes::gib(1),
         }
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! | Process | Privilege | Modules |
 //! |---|---|---|
-//! | executor | root, one thread, no network | `executor`, `host` |
-//! | agent | none | `service`, `container`, `monitor`, `audit`, `localize`, `results`, `logs`, `health` |
+//! | executor | root, one thread, no network | `executor`, `host`, `control` |
+//! | agent | none | `service`, `container`, `monitor`, `audit`, `localize`, `results`, `logs`, `health`, `lifeline` |
 //! | keeper | five capabilities | `keeper` |
 //!
 //! They share `ipc`, `cgroup`, `probe`, `dirs` and `sys`. The agent reaches a tenant's own files
@@ -13,6 +13,7 @@ pub mod audit;
 mod cgroup;
 pub mod config;
 mod container;
+pub mod control;
 mod depot;
 mod dirs;
 mod error;
@@ -22,6 +23,7 @@ mod health;
 mod host;
 mod ipc;
 mod keeper;
+mod lifeline;
 mod localize;
 mod logs;
 mod monitor;
@@ -35,6 +37,15 @@ pub use config::Config;
 pub use error::OsError;
 pub use executor::{Error, run};
 pub use host::{Check, Survey};
+
+/// Stays in a unit's delegated cgroup for ever, so that systemd keeps it while nodes come and go.
+pub fn hold_cgroup() -> Result<std::convert::Infallible, OsError> {
+    cgroup::step_aside()?;
+    heddle_proto::daemon::notify::ready();
+    loop {
+        std::thread::park();
+    }
+}
 
 /// What a node that this caller started could do. The process must have only one thread.
 pub fn survey() -> Survey {

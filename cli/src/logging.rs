@@ -1,6 +1,7 @@
-//! Where a daemon's log goes: all of it to stderr, and its kills to the journal too.
+//! Where a daemon's log goes: to the journal under systemd, and otherwise to stderr, with only its
+//! kills going to the journal too.
 
-use std::io;
+use std::{env, io};
 
 use heddle_proto::Bytes;
 use tracing::{Event, Level, Subscriber};
@@ -18,8 +19,18 @@ pub fn install(limit: Option<Bytes>) {
         limit.inspect(|&limit| start_over_beyond(limit));
         io::stderr()
     });
-    let journal = Journal.with_filter(Targets::new().with_target("audit", Level::INFO));
-    tracing_subscriber::registry().with(LevelFilter::INFO).with(stderr).with(journal).init();
+    let is_service = stderr_is_the_journal();
+    let least = if is_service { LevelFilter::INFO } else { LevelFilter::OFF };
+    let wanted = Targets::new().with_default(least).with_target("audit", Level::INFO);
+    let registry = tracing_subscriber::registry().with(LevelFilter::INFO);
+    registry.with((!is_service).then_some(stderr)).with(Journal.with_filter(wanted)).init();
+}
+
+/// The variable is inherited, so it counts only while it still names our stderr.
+fn stderr_is_the_journal() -> bool {
+    let ours = rustix::fs::fstat(rustix::stdio::stderr());
+    let ours = ours.map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
+    ours.is_ok_and(|ours| env::var("JOURNAL_STREAM") == Ok(ours))
 }
 
 /// Connects for each entry, since a forked agent keeps none of the descriptors opened here.

@@ -10,7 +10,7 @@ use heddle_proto::{
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::writer::{Retention, Writer};
-use crate::{config, dirs};
+use crate::dirs;
 
 const MAX_BATCH: usize = 256;
 
@@ -25,7 +25,7 @@ impl Recorder {
     /// `on_durable` hears of each record in its chain's order.
     pub fn start(
         state_dir: &Path,
-        config: &config::Audit,
+        config: &heddle_proto::audit::Retention,
         on_durable: impl Fn(Sealed) + Send + 'static,
     ) -> io::Result<Self> {
         let dir = state_dir.join(dirs::AUDIT);

@@ -18,6 +18,7 @@ use std::{
 
 use heddle_proto::daemon::Dir;
 use nix::poll::{PollFd, PollFlags, ppoll};
+pub use place::step_aside;
 pub use tree::Tree;
 
 use crate::{

@@ -33,14 +33,21 @@ pub fn own() -> OsResult<PathBuf> {
         .ok_or_else(|| OsError::new("use cgroup v2", "it is not mounted"))
 }
 
-/// The cgroup that an operator named, made if it is missing.
+/// The cgroup that an operator named, made if it is missing. A relative path begins at our own.
 pub fn configured(path: &Path) -> OsResult<Cgroup> {
+    let path = if path.is_absolute() { path.to_owned() } else { own()?.join(path) };
+    let path = &path.canonicalize().unwrap_or(path);
     let existing = if path.exists() { path } else { path.parent().unwrap_or(path) };
     let action = format!("use {} as a cgroup", path.display());
     if statfs(existing).doing(&action)?.filesystem_type() != CGROUP2_SUPER_MAGIC {
         return Err(OsError::new(action, "it is not in a cgroup v2 hierarchy"));
     }
     if path.exists() { Cgroup::open(path) } else { Cgroup::create(path) }
+}
+
+/// Moves this process into a leaf, so that the cgroup that it was in can hand out controllers.
+pub fn step_aside() -> OsResult<()> {
+    configured("holder".as_ref())?.write("cgroup.procs", "0")
 }
 
 /// A delegated scope under systemd, and otherwise a new child of the cgroup that we are in.

@@ -33,13 +33,13 @@ impl Leftovers {
 }
 
 /// Clears away a launch that was cut short, so that it can be made again.
-pub fn make_way(node: &Arc<Node>, plan: &Plan, seat: Seat) {
-    let (node, user, container) = (Arc::clone(node), plan.user.clone(), plan.container);
-    if claim(&node, container.application) {
-        tokio::spawn(async move {
-            node.tenant_files.remove_logs(seat.logs, container).await;
-            remove(&node, seat.local, user, container.application).await;
-        });
+pub async fn make_way(node: &Node, plan: &Plan, seat: Seat) {
+    let container = plan.container;
+    node.tenant_files.remove_logs(seat.logs, container).await;
+    match node.executor.remove(None, (seat.local, Files::Work(plan.user.clone(), container))).await
+    {
+        Ok(removal) => removal.end().await,
+        Err(error) => tracing::warn!(%container, "{error}"),
     }
 }
 

@@ -1,40 +1,39 @@
-//! The executor's loop: it keeps an agent running, answers it, and reaps every child.
+//! The executor's loop: it keeps an agent running, answers it, reaps every child, and obeys the
+//! operator. New settings take a new agent, which adopts all that the last one had.
 
 use std::{
-    io,
+    ops::ControlFlow,
     os::fd::AsFd,
     thread,
     time::{Duration, Instant},
 };
 
-use heddle_proto::daemon::{Dir, Role};
+use heddle_proto::daemon::{config::Source, notify};
 use nix::{
     poll::{PollFd, PollFlags, ppoll},
     sys::{
-        prctl,
-        signal::{SigSet, Signal, kill},
+        signal::{SigSet, Signal},
         signalfd::{SfdFlags, SignalFd},
         wait::{WaitPidFlag, WaitStatus, waitpid},
     },
-    unistd::{Gid, Pid, Uid, getpid, getppid, setgroups, setresgid, setresuid},
+    unistd::Pid,
 };
 
-use super::{Error, layout, requests::Handler};
+use super::{
+    Error,
+    agent::{Agent, FATAL},
+    requests::Handler,
+    terms::{self, Terms},
+};
 use crate::{
     Config,
+    control::{Asker, Command, Desk},
     error::{Context, OsResult},
     host::Host,
-    ipc::{
-        Channel,
-        executor::{Reply, Request},
-    },
-    keeper::Site,
-    service::{self, Setup},
-    sys::process::{Birth, clear_bounding_set, reset_signal_actions, spawn},
+    lifeline::Pulse,
+    sys::process::reset_signal_actions,
 };
 
-/// The agent's exit code for a fault that a restart would only repeat.
-const FATAL: u8 = 125;
 /// An agent that keeps dying is started no more often than this.
 const RESTART_GAP: Duration = Duration::from_millis(100);
 
@@ -49,53 +48,166 @@ pub fn block_signals() -> OsResult<SignalFd> {
         .doing("watch for signals")
 }
 
-struct Agent {
-    pid: Pid,
-    started: Instant,
-    /// `None` once the agent has closed it or misused it.
-    channel: Option<Channel<Reply, Request>>,
+pub struct Executor<'a> {
+    source: &'a Source,
+    host: &'a mut Host,
+    terms: Terms,
+    agent: Agent,
+    phase: Phase,
 }
 
-pub fn run(
-    config: &Config,
-    host: &mut Host,
-    site: &Site,
-    setup: &Setup,
-    signals: &SignalFd,
-) -> Result<(), Error> {
-    let mut agent = Agent::start(host, setup)?;
-    loop {
-        let timeout = host.probes.as_mut().ok().and_then(|probes| probes.detach_when_idle());
-        let sources = [signals.as_fd()].into_iter().chain(agent.channel.as_ref().map(AsFd::as_fd));
-        let mut watched: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let _ = ppoll(&mut watched, timeout.map(Into::into), None);
-        let signalled = watched[0].any() == Some(true);
+enum Phase {
+    Starting,
+    Serving,
+    /// An agent is starting under new settings.
+    Reloading {
+        fallback: Box<Config>,
+        needs_restart: Vec<String>,
+        asker: Option<Asker>,
+    },
+    Draining {
+        since: Instant,
+        patience: Duration,
+        asker: Asker,
+    },
+}
 
-        agent.serve(&mut Handler { config, host, site });
-        match signalled
-            .then(|| signals.read_signal().ok().flatten())
-            .flatten()
-            .map(|signal| signal.ssi_signo as i32)
-        {
-            None | Some(libc::SIGHUP) => {}
-            Some(libc::SIGCHLD) => match reap(agent.pid) {
+impl<'a> Executor<'a> {
+    pub fn start(source: &'a Source, config: Config, host: &'a mut Host) -> Result<Self, Error> {
+        let terms = Terms::settle(config, host)?;
+        let agent = Agent::start(host, &terms.setup)?;
+        Ok(Self { source, host, terms, agent, phase: Phase::Starting })
+    }
+
+    pub fn run(mut self, signals: &SignalFd, desk: &Desk) -> Result<(), Error> {
+        loop {
+            let probes = self.host.probes.as_mut().ok();
+            let timeout = probes.and_then(|probes| probes.detach_when_idle());
+            let sources =
+                [signals.as_fd(), desk.as_fd()].into_iter().chain(self.agent.descriptors());
+            let mut watched: Vec<_> =
+                sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            let _ = ppoll(&mut watched, timeout.map(Into::into), None);
+            let [signalled, asked] = [0, 1].map(|source| watched[source].any() == Some(true));
+
+            let Terms { setup, site, .. } = &self.terms;
+            self.agent.serve(&mut Handler { config: &setup.config, host: self.host, site });
+            if let Some(pulse) = self.agent.pulse() {
+                self.on_pulse(&pulse);
+            }
+            match asked.then(|| desk.next()).flatten() {
+                Some((Command::Reload, asker)) => self.reload(Some(asker))?,
+                Some((Command::Drain { timeout }, asker)) => self.drain(timeout.0, asker),
                 None => {}
-                Some(WaitStatus::Exited(_, 0)) => return Ok(()),
-                Some(WaitStatus::Exited(_, code)) if code == i32::from(FATAL) => {
-                    return Err(Error::AgentFailed);
+            }
+            let signal = signalled.then(|| signals.read_signal().ok().flatten()).flatten();
+            match signal.map(|signal| signal.ssi_signo as i32) {
+                None => {}
+                Some(libc::SIGHUP) => self.reload(None)?,
+                Some(libc::SIGCHLD) if self.on_deaths()?.is_break() => break,
+                Some(libc::SIGCHLD) => {}
+                Some(_) => {
+                    self.agent.end();
+                    return Ok(());
                 }
-                Some(status) => {
-                    tracing::error!("the agent died ({status:?}); starting another");
-                    thread::sleep(RESTART_GAP.saturating_sub(agent.started.elapsed()));
-                    agent = Agent::start(host, setup)?;
-                }
-            },
-            Some(_) => {
-                // The agent has nothing to save: it is built to be killed at any moment.
-                let _ = kill(agent.pid, Signal::SIGKILL).and_then(|()| waitpid(agent.pid, None));
-                return Ok(());
             }
         }
+        if let Phase::Draining { asker, .. } = self.phase {
+            asker.answer(&Ok(Vec::new()));
+        }
+        Ok(())
+    }
+
+    /// Only this feeds the watchdog, which so watches the agent's loop as well as ours.
+    fn on_pulse(&mut self, Pulse { containers }: &Pulse) {
+        if let Phase::Draining { .. } = self.phase {
+            return notify::alive(&format!("Draining; containers: {containers}"));
+        }
+        let setup = &self.terms.setup;
+        let (capacity, mode) = (setup.capacity, setup.mode);
+        notify::alive(&format!("Offering {capacity} in {mode} mode; containers: {containers}"));
+        if let Phase::Reloading { needs_restart, .. } = &self.phase {
+            tracing::info!(?needs_restart, "the settings were reloaded");
+        }
+        match std::mem::replace(&mut self.phase, Phase::Serving) {
+            Phase::Serving => {}
+            Phase::Reloading { needs_restart, asker: Some(asker), .. } => {
+                notify::ready();
+                asker.answer(&Ok(needs_restart));
+            }
+            _ => notify::ready(),
+        }
+    }
+
+    /// Breaks if the agent has finished.
+    fn on_deaths(&mut self) -> Result<ControlFlow<()>, Error> {
+        match reap(self.agent.pid) {
+            None => return Ok(ControlFlow::Continue(())),
+            Some(WaitStatus::Exited(_, 0)) => return Ok(ControlFlow::Break(())),
+            Some(WaitStatus::Exited(_, code)) if code == i32::from(FATAL) => {
+                let Phase::Reloading { fallback, asker, .. } =
+                    std::mem::replace(&mut self.phase, Phase::Starting)
+                else {
+                    return Err(Error::AgentFailed);
+                };
+                self.terms = Terms::settle(*fallback, self.host)?;
+                refuse(asker, &Error::AgentFailed);
+            }
+            Some(status) => {
+                tracing::error!("the agent died ({status:?}); starting another");
+                thread::sleep(RESTART_GAP.saturating_sub(self.agent.started.elapsed()));
+            }
+        }
+        self.agent = Agent::start(self.host, &self.terms.setup)?;
+        if let Phase::Draining { since, patience, .. } = &self.phase {
+            self.agent.ask_to_leave(patience.saturating_sub(since.elapsed()));
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn reload(&mut self, asker: Option<Asker>) -> OsResult<()> {
+        let (terms, needs_restart) = match self.read_again() {
+            Ok(new) => new,
+            Err(error) => {
+                refuse(asker, &error);
+                return Ok(());
+            }
+        };
+        notify::reloading();
+        self.agent.end();
+        let fallback = Box::new(std::mem::replace(&mut self.terms, terms).written);
+        self.phase = Phase::Reloading { fallback, needs_restart, asker };
+        self.agent = Agent::start(self.host, &self.terms.setup)?;
+        Ok(())
+    }
+
+    fn read_again(&self) -> Result<(Terms, Vec<String>), Error> {
+        if !matches!(self.phase, Phase::Serving) {
+            return Err(Error::Busy);
+        }
+        let new =
+            self.source.reload(&self.terms.written, |key| Config::NEEDS_RESTART.contains(&key))?;
+        terms::vet(self.source, &new.written)?;
+        Ok((Terms::settle(new.now, self.host)?, new.needs_restart))
+    }
+
+    /// A second drain takes over from the first, as when a shutdown cannot wait.
+    fn drain(&mut self, patience: Duration, asker: Asker) {
+        self.agent.ask_to_leave(patience);
+        let draining = Phase::Draining { since: Instant::now(), patience, asker };
+        match std::mem::replace(&mut self.phase, draining) {
+            Phase::Serving => {}
+            Phase::Draining { asker, .. } => asker.answer(&Err("another drain took over".into())),
+            Phase::Starting | Phase::Reloading { .. } => notify::ready(),
+        }
+    }
+}
+
+fn refuse(asker: Option<Asker>, error: &Error) {
+    let refusal = format!("the old settings stay: {error}");
+    tracing::error!("{refusal}");
+    if let Some(asker) = asker {
+        asker.answer(&Err(refusal));
     }
 }
 
@@ -104,76 +216,4 @@ fn reap(agent: Pid) -> Option<WaitStatus> {
     let ended =
         || waitpid(None, Some(WaitPidFlag::WNOHANG)).ok().filter(|status| status.pid().is_some());
     std::iter::from_fn(ended).filter(|status| status.pid() == Some(agent)).last()
-}
-
-impl Agent {
-    fn start(host: &Host, setup: &Setup) -> OsResult<Self> {
-        let (ours, theirs) = Channel::pair().doing("make a channel to the agent")?;
-        let probes = host.probes.as_ref().ok();
-        let mut keep = vec![theirs.as_fd(), setup.scheduler_dir.as_fd()];
-        keep.extend(probes.into_iter().flat_map(|probes| probes.agent_descriptors()));
-
-        let executor = getpid();
-        let agent = || -> Result<(), Error> {
-            let state_dir = &setup.config.state_dir;
-            let _lock = Role::Agent.claim(state_dir)?;
-            let state = Dir::open(state_dir).doing(format_args!("open {}", state_dir.display()))?;
-            let disks = layout::open_disks(&setup.config).doing("open the node's disks")?;
-            let channel =
-                theirs.as_fd().try_clone_to_owned().doing("open the channel to the executor")?;
-            confine(host.privileged.then_some(setup.config.agent_uid), executor)
-                .doing("drop the agent's privilege")?;
-            Ok(service::run(setup, state, disks, channel.into(), probes)?)
-        };
-        let birth = Birth {
-            cgroup: host.cgroups.as_ref().ok().map(|tree| tree.daemons.as_fd()),
-            keep,
-            ..Birth::default()
-        };
-        let pid = spawn(birth, || {
-            agent().inspect_err(|error| tracing::error!("{error}")).map_or(FATAL, |()| 0)
-        });
-        Ok(Self {
-            pid: pid.doing("start the agent")?,
-            started: Instant::now(),
-            channel: Some(ours),
-        })
-    }
-
-    /// Answers a request, if one is waiting.
-    fn serve(&mut self, handler: &mut Handler) {
-        let Some(channel) = &self.channel else { return };
-        match channel.receive().and_then(|(request, descriptors)| {
-            channel.send(&handler.handle(request, descriptors), &[])
-        }) {
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
-                if error.kind() == io::ErrorKind::InvalidData {
-                    tracing::error!("the agent sent a request that makes no sense: {error}");
-                    let _ = kill(self.pid, Signal::SIGKILL);
-                }
-                self.channel = None;
-            }
-            _ => {}
-        }
-    }
-}
-
-/// Leaves the agent with no privilege, before it has threads: capabilities are held by each.
-fn confine(uid: Option<u32>, executor: Pid) -> io::Result<()> {
-    prctl::set_name(c"heddle-agent")?;
-    if let Some(id) = uid {
-        let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
-        clear_bounding_set()?;
-        setgroups(&[])?;
-        setresgid(gid, gid, gid)?;
-        setresuid(uid, uid, uid)?;
-    }
-    for set in [caps::CapSet::Inheritable, caps::CapSet::Permitted] {
-        caps::clear(None, set).map_err(io::Error::other)?;
-    }
-    prctl::set_no_new_privs()?;
-    // A change of uid clears this, so it comes after.
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
-    SigSet::from(Signal::SIGTERM).thread_unblock()?;
-    if getppid() == executor { Ok(()) } else { Err(io::Error::other("the executor has gone")) }
 }

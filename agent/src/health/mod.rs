@@ -67,6 +67,11 @@ impl Health {
         self.report.subscribe()
     }
 
+    /// Tells the scheduler that this node is on its way out.
+    pub fn leave(&self) {
+        self.report.send_modify(|report| report.leaving = true);
+    }
+
     /// For whoever meets an I/O error.
     pub fn check_soon(&self) {
         self.doubt.notify_one();
@@ -103,7 +108,8 @@ impl Health {
     fn update(&self, change: impl FnOnce(&mut Condition)) {
         let mut condition = self.condition();
         change(&mut condition);
-        let report = condition.report(&self.settings);
+        let leaving = self.report.borrow().leaving;
+        let report = v1::Health { leaving, ..condition.report(&self.settings) };
         if report == *self.report.borrow() {
             return;
         }

@@ -1,17 +1,18 @@
 //! What this machine lets Heddle do. Each ability is found by trying it.
 
+mod capacity;
 mod survey;
 
-use std::{num::NonZero, os::fd::AsFd, path::Path, thread};
+use std::{os::fd::AsFd, path::Path};
 
-use heddle_proto::{Bytes, Cpus, Mode, Resources};
+pub use capacity::capacity;
+use heddle_proto::Mode;
 use nix::{
     mount::{MsFlags, mount},
     sched::CloneFlags,
     sys::wait::{WaitStatus, waitpid},
     unistd::geteuid,
 };
-use procfs::{Current, Meminfo};
 pub use survey::{Check, Survey};
 
 use crate::{
@@ -69,17 +70,6 @@ impl Host {
             tree.remove_if_unused();
         }
     }
-}
-
-/// What the node offers: the settings, or else every CPU and all memory but a reserve.
-pub fn capacity(config: &Config) -> OsResult<Resources> {
-    let total = Meminfo::current().doing("read /proc/meminfo")?.mem_total;
-    let reserve = (total / 8).clamp(128 << 20, 8 << 30);
-    let cpus = thread::available_parallelism().map_or(1, NonZero::get);
-    Ok(Resources {
-        memory: config.memory.unwrap_or(Bytes(total.saturating_sub(reserve) >> 24 << 24)),
-        cpus: config.cpus.unwrap_or(Cpus::whole(cpus as u64)),
-    })
 }
 
 /// Runs `attempt` in a child that is born in this way.

@@ -112,6 +112,11 @@ impl Logs {
         }
     }
 
+    /// Whether no logs are being written, sent or removed.
+    pub fn is_idle(&self) -> bool {
+        lock(&self.held).is_empty()
+    }
+
     /// Those that are still on this node.
     pub async fn list(&self, container: ContainerId) -> v1::LogFiles {
         let mut logs = Vec::new();

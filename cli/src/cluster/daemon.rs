@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use heddle_proto::daemon::Role;
+use heddle_proto::daemon::{Role, notify};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, retry_on_intr},
@@ -105,7 +105,11 @@ impl Cluster {
         let log = self.open(format!("{member}.log"))?;
         let log_start = log.metadata()?.len();
         let daemon = if member == Member::Scheduler { "scheduler" } else { "agent" };
-        let mut child = sys::detach(&mut Command::new("/proc/self/exe"))
+        let mut command = Command::new("/proc/self/exe");
+        for variable in notify::VARIABLES {
+            command.env_remove(variable);
+        }
+        let mut child = sys::detach(&mut command)
             .arg0("heddle")
             .args([daemon, "--config", "/dev/stdin"])
             .env("HEDDLE_LOG_LIMIT", LOG_LIMIT)

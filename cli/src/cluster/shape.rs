@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use heddle_proto::Span;
+use heddle_agent::config::Reserve;
+use heddle_proto::{Cpus, Span};
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, daemon::Member};
@@ -117,6 +118,10 @@ impl Cluster {
                 hide: [&shape.node.hide[..], slice::from_ref(&self.home)].concat(),
                 scheduler: self.socket(),
                 exit_when_alone: shape.node.exit_when_alone.or(Some(idle.min(ALONE))),
+                reserve: Reserve {
+                    cpus: shape.node.reserve.cpus.or(Some(Cpus(0))),
+                    ..shape.node.reserve
+                },
                 ..shape.node.clone()
             }),
         };

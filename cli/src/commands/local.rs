@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use heddle_proto::{Bytes, Cpus};
+use heddle_proto::{
+    Bytes, Cpus,
+    daemon::config::{Kind, Source},
+};
 use serde_json::json;
 
-use super::{settings, values};
+use super::values;
 use crate::{
     cluster::{Cluster, Shape},
     console,
@@ -118,13 +121,15 @@ impl Start {
         if self == Self::default() {
             return Ok(None);
         }
-        let mut node: heddle_agent::Config = settings(self.agent_config.clone())?;
+        let source = Source::new(Kind::Agent, self.agent_config);
+        let mut node: heddle_agent::Config = source.load()?;
         // Here the default is the other way round, so only the file itself can say no.
-        let written: toml::Table = settings(self.agent_config)?;
+        let written: toml::Table = source.load()?;
         node.fetch.allow_loopback |=
             written.get("fetch").and_then(|it| it.get("allow_loopback")).is_none();
         node.memory = self.node_mem.or(node.memory);
         node.cpus = self.node_cpus.or(node.cpus);
-        Ok(Some(Shape { nodes: self.nodes.unwrap_or(1), scheduler: settings(self.config)?, node }))
+        let scheduler = Source::new(Kind::Scheduler, self.config).load()?;
+        Ok(Some(Shape { nodes: self.nodes.unwrap_or(1), scheduler, node }))
     }
 }

@@ -3,12 +3,14 @@
 mod agent;
 mod audit;
 mod cache;
+mod config;
 mod confinement;
 mod doctor;
 mod fetch;
 mod kill;
 mod local;
 mod logs;
+mod manual;
 mod nodes;
 mod ps;
 mod run;
@@ -22,7 +24,10 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
-use heddle_proto::{Bytes, daemon::config};
+use heddle_proto::{
+    Bytes,
+    daemon::config::{Kind, Source},
+};
 
 use crate::{client::Server, logging};
 
@@ -57,6 +62,8 @@ enum Command {
     Doctor(doctor::Doctor),
     Audit(audit::Audit),
     Local(local::Local),
+    Config(config::Config),
+    Manual(manual::Manual),
     Agent(agent::Agent),
     Scheduler(scheduler::Scheduler),
 }
@@ -78,6 +85,8 @@ impl Cli {
             Command::Local(local) => block_on(local.execute()),
             // These fork, or bring their own runtime.
             Command::Doctor(doctor) => doctor.execute(),
+            Command::Config(config) => config.execute(server),
+            Command::Manual(manual) => manual.execute(),
             Command::Agent(agent) => agent.execute(),
             Command::Scheduler(scheduler) => scheduler.execute(),
         };
@@ -93,11 +102,6 @@ fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
-/// The settings in `file`, or the defaults.
-fn settings<T: Default + serde::de::DeserializeOwned>(file: Option<PathBuf>) -> Result<T> {
-    Ok(file.map(|file| config::load(&file)).transpose()?.unwrap_or_default())
-}
-
 /// What both daemons take.
 #[derive(clap::Args)]
 struct Daemon {
@@ -110,11 +114,11 @@ struct Daemon {
 }
 
 impl Daemon {
-    /// Sets up the process, and returns its settings.
-    fn begin<T: Default + serde::de::DeserializeOwned>(self) -> Result<T> {
+    /// Sets up the process, and says where its settings are.
+    fn begin(self, kind: Kind) -> Result<Source> {
         // Started through /proc/self/exe, it would be listed as `exe`.
         rustix::thread::set_name(c"heddle")?;
         logging::install(self.log_limit);
-        settings(self.config)
+        Ok(Source::new(kind, self.config))
     }
 }

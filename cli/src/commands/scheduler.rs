@@ -1,13 +1,14 @@
 //! `heddle scheduler`
 
 use anyhow::Result;
+use heddle_proto::daemon::config::Kind;
 
 /// Run the scheduler: the daemon that places work on nodes and keeps their records
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   heddle scheduler --config /etc/heddle/scheduler.toml
 
-configs/scheduler.toml describes every setting and its default.")]
+/etc/heddle/scheduler.toml describes every setting and its default. SIGHUP reads them again.")]
 pub struct Scheduler {
     #[command(flatten)]
     daemon: super::Daemon,
@@ -15,6 +16,6 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn execute(self) -> Result<()> {
-        Ok(heddle_scheduler::run(self.daemon.begin()?)?)
+        Ok(heddle_scheduler::run(&self.daemon.begin(Kind::Scheduler)?)?)
     }
 }
