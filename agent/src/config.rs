@@ -93,8 +93,8 @@ pub struct Containers {
 pub struct Reserve {
     /// Grows with the machine if unset.
     pub memory: Option<Bytes>,
-    /// Likewise.
-    pub cpus: Option<Cpus>,
+    /// Likewise. Whole ones, since a fraction would cost a whole container.
+    pub cpus: Option<u32>,
 }
 
 impl Config {

@@ -1,43 +1,42 @@
-//! The scheduler as a process: its directories, its socket, and its beginning and end.
+//! The scheduler as a process: its directories, its settings, and its beginning and end.
 
 use std::{
     fs::{self, DirBuilder, Permissions},
-    io,
-    os::unix::{
-        fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
-        net::UnixStream,
-    },
+    future, io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use heddle_proto::{
-    Span, Timestamp,
-    daemon::{Dir, LockError, Role},
+    Timestamp,
+    daemon::{
+        LockError, Role,
+        config::{ConfigError, Source},
+        notify,
+    },
 };
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::{
-    net::UnixListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     Config,
     depot::DepotError,
-    service::Service,
+    reload::{Outcome, Reloader, Requests},
+    service::{ListenError, Listeners, Service},
     store::{Store, StoreError, Writer},
 };
 
-const SHORTEST_TIMEOUT: Span = Span::millis(100);
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0} is too short: set it to {SHORTEST_TIMEOUT} or more")]
-    TooShort(&'static str),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("{0}")]
+    Setting(String),
     #[error("cannot create {}: {error}", .path.display())]
     Directory { path: PathBuf, error: io::Error },
-    #[error("cannot listen on {}: {error}", .path.display())]
-    Listen { path: PathBuf, error: io::Error },
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     #[error(transparent)]
     Lock(#[from] LockError),
     #[error("cannot use the store {}: {error}", .path.display())]
@@ -52,11 +51,10 @@ pub enum Error {
 ///
 /// A store that can no longer be written ends it too, since nothing could be acknowledged.
 /// Containers run on regardless.
-pub fn run(config: Config) -> Result<(), Error> {
-    for (setting, span) in [("lease", config.lease), ("node_timeout", config.node_timeout)] {
-        if span < SHORTEST_TIMEOUT {
-            return Err(Error::TooShort(setting));
-        }
+pub fn run(source: &Source) -> Result<(), Error> {
+    let config: Config = source.load()?;
+    if let Some(fault) = config.fault() {
+        return Err(Error::Setting(fault));
     }
     // Each attached client holds a connection.
     getrlimit(Resource::RLIMIT_NOFILE)
@@ -70,14 +68,15 @@ pub fn run(config: Config) -> Result<(), Error> {
         .enable_all()
         .max_blocking_threads(32)
         .build()?;
-    let outcome = runtime.block_on(serve(&config));
+    let outcome = runtime.block_on(serve(source, &config));
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome
 }
 
-async fn serve(config: &Config) -> Result<(), Error> {
+async fn serve(source: &Source, config: &Config) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
 
     let path = config.state_dir.join("store.redb");
     let unusable = |error| Error::Store { path: path.clone(), error };
@@ -85,16 +84,19 @@ async fn serve(config: &Config) -> Result<(), Error> {
     let past = store.restart(Timestamp::now()).map_err(unusable)?;
     let (epoch, applications) = (past.epoch, past.live.len());
     let (writer, commits) = Writer::new(store.clone());
-    let service = Service::new(config, past, store, writer.clone())?;
-    let (listener, _socket) = Socket::bind(&config.socket)
-        .map_err(|error| Error::Listen { path: config.socket.clone(), error })?;
+    let (reloader, requests) = Reloader::new();
+    let service = Service::new(config, past, store, writer.clone(), reloader)?;
+    let listeners = Listeners::bind(config)?;
+    notify::ready();
     tracing::info!(socket = %config.socket.display(), epoch, applications, "scheduler started");
 
     let mut committing = tokio::task::spawn_blocking(|| commits.run());
     let stopped = async {
         tokio::select! {
-            served = service.clone().serve(listener) => served.map(|()| "its socket closed"),
+            served = service.clone().serve(listeners) => served.map(|()| "its socket closed"),
             () = service.keep_time() => Ok("idle"),
+            never = keep_reloading(source, config.clone(), &service, hangup, requests) => never,
+            never = keep_pulsing(&service) => never,
             _ = terminate.recv() => Ok("SIGTERM"),
             _ = interrupt.recv() => Ok("SIGINT"),
         }
@@ -102,12 +104,59 @@ async fn serve(config: &Config) -> Result<(), Error> {
     let (reason, committed) = tokio::select! {
         committed = &mut committing => (Ok("the store failed"), committed),
         reason = stopped => {
+            notify::stopping();
             writer.close();
             (reason, committing.await)
         }
     };
     tracing::info!(reason = reason?, "scheduler stopped");
     committed.map_err(io::Error::other)?.map_err(unusable)
+}
+
+/// It shares the one thread with every call, and waits for the store, so a hang in either shows.
+async fn keep_pulsing<T>(service: &Service) -> T {
+    while let Some(pace) = notify::pace() {
+        notify::alive(&service.pulse().await);
+        tokio::time::sleep(pace).await;
+    }
+    future::pending().await
+}
+
+async fn keep_reloading<T>(
+    source: &Source,
+    mut current: Config,
+    service: &Service,
+    mut hangup: Signal,
+    mut requests: Requests,
+) -> T {
+    loop {
+        let asker = tokio::select! {
+            Some(asker) = requests.recv() => Some(asker),
+            _ = hangup.recv() => None,
+        };
+        notify::reloading();
+        let outcome = reload(source, &mut current, service)
+            .map_err(|fault| format!("the old settings stay: {fault}"));
+        match &outcome {
+            Ok(needs_restart) => tracing::info!(?needs_restart, "the settings were reloaded"),
+            Err(refusal) => tracing::error!("{refusal}"),
+        }
+        notify::ready();
+        if let Some(asker) = asker {
+            let _gone = asker.send(outcome);
+        }
+    }
+}
+
+fn reload(source: &Source, current: &mut Config, service: &Service) -> Outcome {
+    let new = source.reload(&*current, |key| Config::NEEDS_RESTART.contains(&key));
+    let new = new.map_err(|error| error.to_string())?;
+    if let Some(fault) = new.written.fault().or_else(|| new.now.fault()) {
+        return Err(fault);
+    }
+    service.reconfigure(new.now.clone())?;
+    *current = new.now;
+    Ok(new.needs_restart)
 }
 
 /// Gives the mode only to a directory that it creates.
@@ -119,29 +168,4 @@ fn create_dir(path: &Path, mode: u32) -> Result<(), Error> {
     created
         .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
         .map_err(|error| Error::Directory { path: path.into(), error })
-}
-
-/// The socket's name, which is removed when this is dropped.
-struct Socket {
-    _dir: Dir,
-    reach: PathBuf,
-}
-
-impl Socket {
-    fn bind(path: &Path) -> io::Result<(UnixListener, Self)> {
-        let (dir, reach) = Dir::around(path)?;
-        let is_socket = fs::symlink_metadata(&reach).is_ok_and(|file| file.file_type().is_socket());
-        if is_socket && UnixStream::connect(&reach).is_err() {
-            fs::remove_file(&reach)?;
-        }
-        let listener = UnixListener::bind(&reach)?;
-        fs::set_permissions(&reach, Permissions::from_mode(0o666))?;
-        Ok((listener, Self { _dir: dir, reach }))
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.reach);
-    }
 }

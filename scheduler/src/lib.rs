@@ -8,6 +8,7 @@ mod cluster;
 mod config;
 mod daemon;
 mod depot;
+mod reload;
 mod rm;
 mod service;
 mod store;

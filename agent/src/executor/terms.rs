@@ -6,7 +6,7 @@ use nix::unistd::gethostname;
 use super::{Error, layout};
 use crate::{
     Config,
-    error::{Context, OsResult},
+    error::{Context, OsError, OsResult},
     host::{self, Host},
     keeper::Site,
     policy,
@@ -33,6 +33,10 @@ pub fn vet(source: &Source, config: &Config) -> Result<(), Error> {
 impl Terms {
     /// What could disturb a running agent comes last, after all that can refuse the settings.
     pub fn settle(written: Config, host: &Host) -> Result<Self, Error> {
+        // Containers that fell back to our own cgroup would end with our unit.
+        if let (Some(_), Err(error)) = (&written.cgroup, &host.cgroups) {
+            return Err(OsError::new("use the setting cgroup", error).into());
+        }
         let mut config = written.clone();
         config.state_dir = super::state_dir(&config)?;
         layout::prepare(&mut config)?;

@@ -27,12 +27,12 @@ pub fn capacity(config: &Config) -> OsResult<Resources> {
 
 fn less(machine: Resources, reserve: &Reserve) -> Resources {
     let usual_memory = Bytes(machine.memory.0 / 8).clamp(Bytes::mib(128), Bytes::gib(8));
-    // Whole ones, since a fraction would cost a whole container.
-    let usual_cpus = Cpus::whole((machine.cpus.0 / Cpus::whole(8).0).min(2));
+    let usual_cpus = (machine.cpus.0 / Cpus::whole(8).0).min(2);
+    let held_cpus = Cpus::whole(reserve.cpus.map_or(usual_cpus, u64::from));
     let memory = machine.memory.0.saturating_sub(reserve.memory.unwrap_or(usual_memory).0);
     Resources {
         memory: Bytes(memory - memory % Bytes::mib(16).0),
-        cpus: Cpus(machine.cpus.0.saturating_sub(reserve.cpus.unwrap_or(usual_cpus).0)),
+        cpus: Cpus(machine.cpus.0.saturating_sub(held_cpus.0)),
     }
 }
 
@@ -47,7 +47,7 @@ mod tests {
         assert_eq!(less(size(520, 2), &usual), size(384, 2));
         assert_eq!(less(size(16_384, 8), &usual), size(14_336, 7));
         assert_eq!(less(size(262_144, 128), &usual), size(253_952, 126));
-        let set = Reserve { memory: Some(Bytes::gib(99)), cpus: Some(Cpus(0)) };
+        let set = Reserve { memory: Some(Bytes::gib(99)), cpus: Some(0) };
         assert_eq!(less(size(16_384, 8), &set), size(0, 8));
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use heddle_agent::config::Reserve;
-use heddle_proto::{Cpus, Span};
+use heddle_proto::Span;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, daemon::Member};
@@ -119,7 +119,7 @@ impl Cluster {
                 scheduler: self.socket(),
                 exit_when_alone: shape.node.exit_when_alone.or(Some(idle.min(ALONE))),
                 reserve: Reserve {
-                    cpus: shape.node.reserve.cpus.or(Some(Cpus(0))),
+                    cpus: shape.node.reserve.cpus.or(Some(0)),
                     ..shape.node.reserve
                 },
                 ..shape.node.clone()
