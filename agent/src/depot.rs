@@ -1,6 +1,9 @@
 //! Bulk transfers to and from the scheduler's disk.
 
-use std::{error::Error, path::PathBuf};
+use std::{
+    error::Error,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use heddle_proto::{
     ContainerId,
@@ -9,19 +12,25 @@ use heddle_proto::{
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Status, Streaming, transport::Channel};
 
+use crate::uplink::{Contact, Uplink};
+
 /// zstd's fastest ordinary level: the CPUs belong to the tenants.
 pub const COMPRESSION: i32 = 1;
+
+const IDLE_CONNECTIONS: usize = 4;
 
 /// Each transfer has a connection to itself, so that one that stalls holds up neither another nor
 /// the node's stream.
 #[derive(Clone)]
 pub struct Depot {
-    socket: PathBuf,
+    uplink: Arc<Uplink>,
+    /// Left by deposits, so that a stream of short tasks pays for no handshakes.
+    idle: Arc<Mutex<Vec<(Contact, Channel)>>>,
 }
 
 impl Depot {
-    pub fn new(socket: PathBuf) -> Self {
-        Self { socket }
+    pub fn new(uplink: Arc<Uplink>) -> Self {
+        Self { uplink, idle: Arc::default() }
     }
 
     pub async fn download(
@@ -31,7 +40,8 @@ impl Depot {
     ) -> Result<Streaming<v1::Chunk>, Status> {
         let request =
             v1::DownloadRequest { container: container.to_string(), sha256: sha256.into() };
-        Ok(self.dial().await?.download(request).await?.into_inner())
+        let (_, channel) = self.connection().await?;
+        Ok(NodeLinkClient::new(channel).download(request).await?.into_inner())
     }
 
     /// Returns once it is durable. Unless `body` closes with [`Kind::End`], nothing is stored.
@@ -42,17 +52,32 @@ impl Depot {
     ) -> Result<(), Status> {
         let kinds = tokio_stream::once(header).chain(body);
         let requests = kinds.map(|kind| v1::DepositRequest { kind: Some(kind) });
-        self.dial().await?.deposit(requests).await.map(drop)
+        let (contact, channel) = self.connection().await?;
+        NodeLinkClient::new(channel.clone()).deposit(requests).await?;
+        let mut idle = self.idle();
+        if idle.len() < IDLE_CONNECTIONS {
+            idle.push((contact, channel));
+        }
+        Ok(())
     }
 
-    async fn dial(&self) -> Result<NodeLinkClient<Channel>, Status> {
-        let client = NodeLinkClient::connect(format!("unix://{}", self.socket.display())).await;
-        client.map_err(|_| Status::unavailable("the scheduler does not answer"))
+    async fn connection(&self) -> Result<(Contact, Channel), Status> {
+        let spare = self.idle().pop();
+        match spare {
+            Some(spare) => Ok(spare),
+            None => self.uplink.dial_leader().await,
+        }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Contact, Channel)>> {
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.retain(|(contact, _)| *contact == self.uplink.contact());
+        idle
     }
 }
 
-/// The transfer got no answer, so it is worth repeating. Only a status that was made on our own
-/// side, from a transport error, has a source.
+/// The transfer got no answer, or outlived its certificate, so it is worth repeating. Only a status
+/// that was made on our own side, from a transport error, has a source.
 pub fn is_break(status: &Status) -> bool {
-    status.code() == Code::Unavailable || status.source().is_some()
+    matches!(status.code(), Code::Unavailable | Code::Unauthenticated) || status.source().is_some()
 }

@@ -32,11 +32,13 @@ mod results;
 mod service;
 mod sys;
 mod tenant_files;
+mod uplink;
 
 pub use config::Config;
 pub use error::OsError;
 pub use executor::{Error, run};
 pub use host::{Check, Survey};
+pub use uplink::IdentityFiles;
 
 /// Stays in a unit's delegated cgroup for ever, so that systemd keeps it while nodes come and go.
 pub fn hold_cgroup() -> Result<std::convert::Infallible, OsError> {

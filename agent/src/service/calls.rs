@@ -1,26 +1,34 @@
-//! Answers the scheduler's calls, which carry clients' output, input and logs, manage the cache and
-//! check the audit.
+//! Answers the scheduler's calls, which carry clients' output, input and logs, manage the cache,
+//! check the audit and examine the node.
 
 use std::{sync::Arc, time::Duration};
 
 use heddle_proto::{
-    ContainerId,
+    ContainerId, Timestamp,
+    trust::Certificate,
     v1::{
         self, OutputStream, call::Kind as Question, node_message::Kind as Out,
         reply::Kind as Answer,
     },
 };
 use serde_bytes::ByteBuf;
-use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::link::Outbox;
 use crate::{
     audit::Archive,
     container::{Handle, Node},
     ipc::keeper::{MAX_INPUT, Order},
+    uplink::IdentityFiles,
 };
 
 const NO_SUCH_ID: &str = "that is no container's id";
+const MAX_ACCOUNTS: usize = 64;
+const TIME_FOR_ACCOUNTS: Duration = Duration::from_secs(5);
 const MAX_CALLS: usize = 8192;
 /// How long a reader is kept waiting for output before it is told that there is none yet.
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -76,10 +84,40 @@ impl Calls {
                     node.on_disk(move |state| Archive::new(&state.at(".")).verify(&verify.heads))
                         .await,
                 ),
+                Some(Question::Examine(request)) => {
+                    Answer::Examination(examine(&node, request).await)
+                }
                 None => Answer::Error("this node's agent does not know that call".into()),
             };
             let _ = outbox.send(reply(answer)).await;
         });
+    }
+}
+
+async fn examine(node: &Arc<Node>, request: v1::ExamineRequest) -> v1::Examination {
+    let deadline = Instant::now() + TIME_FOR_ACCOUNTS;
+    let mut accounts = Vec::new();
+    for user in request.users.into_iter().take(MAX_ACCOUNTS) {
+        let admission = async {
+            let name = user.parse().map_err(|error| format!("{error}"))?;
+            let answer = timeout_at(deadline, node.executor.admission(name)).await;
+            answer.unwrap_or_else(|_| Err("the name service did not answer in time".into()))
+        };
+        let (uid, refusal) = match admission.await {
+            Ok(how) => (how.strip_prefix("uid ").and_then(|uid| uid.parse().ok()), String::new()),
+            Err(refusal) => (None, refusal),
+        };
+        accounts.push(v1::Account { user, uid, refusal });
+    }
+    let certificate = node.on_disk(|state| {
+        Certificate::load(&IdentityFiles::within(&state.at(IdentityFiles::FOLDER)).certificate)
+    });
+    v1::Examination {
+        node: node.name.to_string(),
+        certificate_expires_micros: certificate.await.map_or(0, |found| found.expires.0),
+        clock_micros: Timestamp::now().0,
+        accounts,
+        ..Default::default()
     }
 }
 

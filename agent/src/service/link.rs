@@ -1,68 +1,88 @@
-//! The node's one stream to the scheduler.
+//! The node's one stream to whichever scheduler leads.
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use heddle_proto::{
-    Cause, ContainerId, Timestamp,
-    audit::{Chain, Decider, Head},
+    Cause, Timestamp,
+    audit::Decider,
     text,
     v1::{
         self, node_link_client::NodeLinkClient, node_message::Kind as Out,
         scheduler_message::Kind as In,
     },
 };
-use tokio::sync::{broadcast, mpsc};
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{Status, Streaming};
-
-use super::{Setup, calls::Calls};
-use crate::{
-    audit::Archive,
-    container::{self, Event, Node},
-    ipc::keeper::Decision,
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{sleep, timeout},
 };
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{Code, Status, Streaming};
+
+use super::{Setup, admission::Admission, calls::Calls, fence::Fence, report};
+use crate::{container::Node, ipc::keeper::Decision, uplink::Uplink};
 
 pub type Outbox = mpsc::Sender<Out>;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+/// Only an operator's act ends a refusal, and each one is audited.
+const RETRY_WHEN_REFUSED: Duration = Duration::from_secs(2);
+const TIME_FOR_WELCOME: Duration = Duration::from_secs(30);
+const MAX_MESSAGE: usize = 64 << 20;
+const EPOCHS: &str = "epochs";
 
-/// Returns only if `exit_when_alone` says so.
-pub async fn stay_connected(node: &Arc<Node>, setup: &Setup) {
-    let (mut retry, mut alone_since, mut last_complaint) =
-        (FIRST_RETRY, Instant::now(), String::new());
+/// Tries each address in turn. Returns only if `exit_when_alone` says so.
+pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink, renewed: &Notify) {
+    let mut admission = Admission::load(&uplink.memory);
+    let mut fence = Fence::load(&uplink.memory.join(EPOCHS));
+    let addresses = uplink.addresses();
+    let mut complaints = vec![String::new(); addresses.len()];
+    let (mut route, mut retry, mut alone_since) = (0, FIRST_RETRY, Instant::now());
     loop {
-        let Err(status) = async {
-            let session = Session::open(setup).await?;
-            let Err(status) = session.run(node).await;
-            (retry, alone_since, last_complaint) = (FIRST_RETRY, Instant::now(), String::new());
-            Err::<Infallible, _>(status)
-        }
-        .await;
-        if status.message() != last_complaint {
-            last_complaint = status.message().to_owned();
+        let address = addresses[route];
+        let opened = Session::open(setup, uplink, route).await;
+        let status = match opened {
+            Err(status) => status,
+            Ok(session) => match session.check(node, uplink, &mut fence).await {
+                Err(status) => status,
+                Ok(()) => {
+                    tracing::info!("joined the scheduler at {address}");
+                    uplink.welcomed_by(route);
+                    complaints.fill(String::new());
+                    let Err(status) = tokio::select! {
+                        ended = session.run(node, &mut admission) => ended,
+                        // The scheduler would cut this stream when the old certificate expires.
+                        () = renewed.notified() => continue,
+                    };
+                    (retry, alone_since) = (FIRST_RETRY, Instant::now());
+                    status
+                }
+            },
+        };
+        if status.message() != complaints[route] {
+            complaints[route] = status.message().to_owned();
             tracing::warn!(
-                "no link to the scheduler at {}: {}",
-                setup.config.scheduler.display(),
-                text::line(&last_complaint)
+                "no link to the scheduler at {address}: {}",
+                text::line(status.message())
             );
         }
+        let patience = setup.config.exit_when_alone;
         if node.registry.count() > 0 {
             alone_since = Instant::now();
-        } else if setup
-            .config
-            .exit_when_alone
-            .is_some_and(|patience| alone_since.elapsed() >= patience.0)
-        {
+        } else if patience.is_some_and(|patience| alone_since.elapsed() >= patience.0) {
             return tracing::info!("exiting, with neither a scheduler nor a container");
         }
-        tokio::time::sleep(retry).await;
-        retry = (retry + retry / 2).min(SLOWEST_RETRY);
+        route = (route + 1) % addresses.len();
+        if route == 0 {
+            let is_refused =
+                matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied);
+            sleep(if is_refused { RETRY_WHEN_REFUSED } else { retry }).await;
+            retry = (retry + retry / 2).min(SLOWEST_RETRY);
+        }
     }
 }
 
@@ -72,49 +92,91 @@ struct Session {
     welcome: v1::Welcome,
 }
 
-fn closed<E>(_: E) -> Status {
+pub fn closed<E>(_: E) -> Status {
     Status::unavailable("it closed the stream")
 }
 
+fn introduction(setup: &Setup) -> v1::Register {
+    v1::Register {
+        name: setup.name.to_string(),
+        capacity: Some(setup.capacity.into()),
+        host: Some(setup.host.clone()),
+        version: env!("CARGO_PKG_VERSION").into(),
+        protocol: v1::PROTOCOL,
+        oldest_protocol: v1::OLDEST_PROTOCOL,
+        rack: setup.config.rack.to_string(),
+        labels: setup.config.labels.iter().map(ToString::to_string).collect(),
+        counts: setup.config.counts().into_iter().collect(),
+    }
+}
+
+fn check_protocol(chosen: u32) -> Result<(), Status> {
+    let (oldest, newest) = (v1::OLDEST_PROTOCOL, v1::PROTOCOL);
+    if (oldest..=newest).contains(&chosen) {
+        return Ok(());
+    }
+    let behind = if chosen < oldest { "the scheduler" } else { "this node" };
+    Err(Status::failed_precondition(format!(
+        "it speaks protocol {chosen}, and this node {oldest} to {newest}: upgrade {behind}"
+    )))
+}
+
 impl Session {
-    async fn open(setup: &Setup) -> Result<Self, Status> {
-        let client = NodeLinkClient::connect(format!("unix://{}", setup.scheduler.display())).await;
-        let mut client = client.map_err(|_| Status::unavailable("nothing answers there"))?;
+    async fn open(setup: &Setup, uplink: &Uplink, route: usize) -> Result<Self, Status> {
+        let client = NodeLinkClient::new(uplink.dial(route).await?);
+        let mut client = client.max_decoding_message_size(MAX_MESSAGE);
         let (outbox, outbound) = mpsc::channel(64);
-        let register = v1::Register {
-            name: setup.name.to_string(),
-            capacity: Some(setup.capacity.into()),
-            host: Some(setup.host.clone()),
-            version: env!("CARGO_PKG_VERSION").into(),
+        outbox.send(Out::Register(introduction(setup))).await.map_err(closed)?;
+        let outbound =
+            ReceiverStream::new(outbound).map(|kind| v1::NodeMessage { kind: Some(kind) });
+        let greet = async {
+            let mut inbound = client.join(outbound).await?.into_inner();
+            let first = inbound.message().await?.and_then(|message| message.kind);
+            match first {
+                Some(In::Welcome(welcome)) => Ok(Self { inbound, outbox, welcome }),
+                _ => Err(Status::unavailable("it did not welcome this node")),
+            }
         };
-        outbox.send(Out::Register(register)).await.map_err(closed)?;
-        let mut inbound = client
-            .join(ReceiverStream::new(outbound).map(|kind| v1::NodeMessage { kind: Some(kind) }))
-            .await?
-            .into_inner();
-        match inbound.message().await?.and_then(|message| message.kind) {
-            Some(In::Welcome(welcome)) => Ok(Self { inbound, outbox, welcome }),
-            _ => Err(Status::unavailable("it did not welcome this node")),
-        }
+        let late = |_| Status::unavailable("it did not answer in time");
+        timeout(TIME_FOR_WELCOME, greet).await.map_err(late)?
     }
 
-    async fn run(self, node: &Arc<Node>) -> Result<Infallible, Status> {
-        tracing::info!("joined the scheduler");
-        let Self { inbound, outbox, welcome } = self;
+    /// Whether this scheduler may be obeyed. If so, no earlier one may be from now on.
+    async fn check(
+        &self,
+        node: &Arc<Node>,
+        uplink: &Uplink,
+        fence: &mut Fence,
+    ) -> Result<(), Status> {
+        check_protocol(self.welcome.protocol)?;
+        let raised = fence.admit(self.welcome.store, self.welcome.epoch);
+        let raised = raised.map_err(|deposed| Status::unavailable(deposed.to_string()))?;
+        if raised != *fence {
+            *fence = raised.clone();
+            let file = uplink.memory.join(EPOCHS);
+            // A node with a full disk must still report, and hear of kills.
+            if let Err(error) = node.on_disk(move |_| raised.save(&file)).await {
+                tracing::error!("cannot note the scheduler's epoch: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(self, node: &Arc<Node>, admission: &mut Admission) -> Result<Infallible, Status> {
+        let Self { inbound, outbox, mut welcome } = self;
+        admission.keys = welcome.keys.take().unwrap_or_default();
+        let pause = Duration::from_micros(welcome.heartbeat_micros).max(Duration::from_millis(10));
         let beat = async {
             loop {
-                tokio::time::sleep(
-                    Duration::from_micros(welcome.heartbeat_micros).max(Duration::from_millis(10)),
-                )
-                .await;
+                sleep(pause).await;
                 outbox.send(Out::Heartbeat(v1::Heartbeat {})).await.map_err(closed)?;
             }
         };
         tokio::select! {
             biased;
-            result = obey(node, inbound, &outbox) => result,
-            result = report_health(node, &outbox) => result,
-            result = report(node, &welcome, &outbox) => result,
+            result = obey(node, admission, inbound, &outbox) => result,
+            result = report::health(node, &outbox) => result,
+            result = report::containers(node, &welcome, &outbox) => result,
             result = beat => result,
         }
     }
@@ -122,103 +184,45 @@ impl Session {
 
 async fn obey(
     node: &Arc<Node>,
+    admission: &mut Admission,
     mut inbound: Streaming<v1::SchedulerMessage>,
     outbox: &Outbox,
 ) -> Result<Infallible, Status> {
     let mut calls = Calls::default();
     loop {
         match inbound.message().await?.ok_or(()).map_err(closed)?.kind {
-            Some(In::Launch(launch)) => container::launch(node, launch),
-            Some(In::Stop(stop)) => {
-                let by = if stop.user.is_empty() {
-                    Decider::Scheduler
-                } else {
-                    Decider::User { name: stop.user }
-                };
-                // A newer scheduler may know more causes, and the container must stop all the same.
-                let cause = stop.cause.parse().unwrap_or(Cause::ApplicationFinished);
-                if let Ok(container) = stop.container.parse() {
-                    node.registry.stop(
-                        container,
-                        Decision { cause, by, rule: stop.rule, at: Timestamp::now() },
-                    );
-                }
-            }
+            Some(In::Launch(launch)) => admission.consider(node, launch).await,
+            Some(In::Stop(order)) => stop(node, order),
+            Some(In::Assign(tasks)) => node.registry.assign(tasks),
+            Some(In::Recall(container)) => node.registry.recall(&container),
+            Some(In::Keys(keys)) => admission.keys = keys,
             Some(In::Call(call)) => calls.answer(node, call, outbox).await,
             Some(In::Welcome(_)) | None => {}
         }
     }
 }
 
-async fn report_health(node: &Node, outbox: &Outbox) -> Result<Infallible, Status> {
-    let mut reports = node.health.report();
-    loop {
-        let health = reports.borrow_and_update().clone();
-        outbox.send(Out::Health(health)).await.map_err(closed)?;
-        reports.changed().await.map_err(closed)?;
-    }
+fn stop(node: &Node, order: v1::Stop) {
+    let Ok(container) = order.container.parse() else { return };
+    // A newer scheduler may know more causes, and the container must stop all the same.
+    let cause = order.cause.parse().unwrap_or(Cause::ApplicationFinished);
+    let by = match order.user {
+        _ if cause == Cause::MasterRequest => Decider::Master,
+        name if name.is_empty() => Decider::Scheduler,
+        name => Decider::User { name },
+    };
+    node.registry.stop(container, Decision { cause, by, rule: order.rule, at: Timestamp::now() });
 }
 
-/// Sends the records that the scheduler lacks, then the inventory, then each thing as it happens.
-async fn report(
-    node: &Arc<Node>,
-    welcome: &v1::Welcome,
-    outbox: &Outbox,
-) -> Result<Infallible, Status> {
-    // A container that is missing from this list has a record that is already durable.
-    let (mut live, mut events) = node.registry.subscribe();
-    let mut sent = HashMap::new();
-    for chain in Chain::BOTH {
-        let durable = node.recorder.durable(chain);
-        let (held, outbox) = (Head::from_wire(&welcome.heads, chain), outbox.clone());
-        live = node
-            .on_disk(move |state| {
-                catch_up(&Archive::new(&state.at(".")), chain, &held, durable, &outbox, live)
-            })
-            .await;
-        sent.insert(chain, durable);
-    }
-    outbox
-        .send(Out::Inventory(v1::Inventory { containers: live.into_values().collect() }))
-        .await
-        .map_err(closed)?;
-    loop {
-        let message = match events.recv().await {
-            Ok(Event::Changed(container)) => node.registry.status(container).map(Out::Status),
-            Ok(Event::Recorded(sealed)) => (Some(&sealed.link.sequence)
-                > sent.get(&sealed.link.chain))
-            .then(|| Out::Record(sealed.line.clone())),
-            Err(broadcast::error::RecvError::Lagged(_)) => {
-                return Err(Status::aborted("it fell behind, so this node starts over"));
-            }
-            Err(error) => return Err(closed(error)),
-        };
-        if let Some(message) = message {
-            outbox.send(message).await.map_err(closed)?;
-        }
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Sends a chain from after `held` up to `durable`. Returns `live`, less the containers so ended.
-fn catch_up<T>(
-    archive: &Archive,
-    chain: Chain,
-    held: &Head,
-    durable: u64,
-    outbox: &Outbox,
-    mut live: HashMap<ContainerId, T>,
-) -> HashMap<ContainerId, T> {
-    let ours = archive.read(chain, held.sequence.saturating_sub(1)).flatten().next();
-    // Where the scheduler's head is not ours, somebody has been at the files. It gets all of them,
-    // so that it loses no record and sees where the chain breaks.
-    let after = if ours.is_some_and(|ours| ours.hash == held.hash) { held.sequence } else { 0 };
-    for sealed in
-        archive.read(chain, after).flatten().filter(|sealed| sealed.link.sequence <= durable)
-    {
-        live.remove(&sealed.record.container);
-        if outbox.blocking_send(Out::Record(sealed.line)).is_err() {
-            break;
-        }
+    #[test]
+    fn a_foreign_protocol_is_refused_with_what_to_upgrade() {
+        let advice = |chosen| check_protocol(chosen).unwrap_err().message().to_owned();
+        assert!(check_protocol(v1::PROTOCOL).is_ok());
+        assert!(advice(v1::OLDEST_PROTOCOL - 1).ends_with("upgrade the scheduler"));
+        assert!(advice(v1::PROTOCOL + 1).ends_with("upgrade this node"));
     }
-    live
 }

@@ -1,12 +1,20 @@
 //! The agent: the unprivileged process that talks to the scheduler and makes every decision.
 
+mod admission;
 mod calls;
+mod fence;
 mod link;
+mod relay;
+mod renewal;
+mod report;
+mod spent;
 
 use std::{future, path::PathBuf, sync::Arc};
 
 use heddle_proto::{Mode, NodeName, Resources, daemon::Dir, v1};
+use tokio::sync::Notify;
 
+pub use crate::uplink::Access;
 use crate::{
     Config,
     audit::Recorder,
@@ -20,10 +28,12 @@ use crate::{
         Channel,
         executor::{Executor, Reply, Request},
     },
+    lifeline::Lifeline,
     localize::Cache,
     logs::Logs,
     probe::Probes,
     tenant_files::TenantFiles,
+    uplink::Uplink,
 };
 
 /// What the executor has found out for its agents.
@@ -35,9 +45,7 @@ pub struct Setup {
     pub controllers: Controllers,
     pub host: v1::Host,
     pub containers_cgroup: Option<PathBuf>,
-    /// Held open, so that `scheduler` leads to the socket.
-    pub scheduler_dir: Dir,
-    pub scheduler: PathBuf,
+    pub uplink: Access,
 }
 
 /// Returns only when the node has been alone for too long, or cannot go on. Of `probes` it may
@@ -48,6 +56,7 @@ pub fn run(
     disks: Disks,
     executor: Channel<Request, Reply>,
     probes: Option<&Probes>,
+    lifeline: Lifeline,
 ) -> OsResult<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -64,7 +73,8 @@ pub fn run(
         let executor = Executor::new(executor).doing("watch the channel to the executor")?;
         let (config, disks) = (&setup.config, Arc::new(disks));
         let files = TenantFiles::new(executor.clone());
-        let depot = Depot::new(setup.scheduler.clone());
+        let uplink = Uplink::new(&setup.uplink, &state);
+        let depot = Depot::new(Arc::clone(&uplink));
         let health = Health::start(Arc::clone(&disks), &config.health);
         let cache = Cache::open(
             Arc::clone(&disks),
@@ -97,11 +107,18 @@ pub fn run(
             tenant_files: files,
             depot,
             leftovers: Leftovers::default(),
+            devices: Default::default(),
         });
         container::adopt_all(&node).await?;
         tracing::info!("node {} is up in {} mode, with {}", setup.name, setup.mode, setup.capacity);
         node.cache.start_upkeep();
         tokio::spawn(container::sweep(Arc::clone(&node)));
+        let renewed = Arc::new(Notify::new());
+        if let Some(listener) = &setup.uplink.relay {
+            relay::start(listener, Arc::clone(&uplink), config.gateway)
+                .doing("serve the node's socket")?;
+            tokio::spawn(renewal::run(Arc::clone(&uplink), Arc::clone(&renewed)));
+        }
 
         let hear_probes = async {
             let Some(probes) = probes else { return future::pending().await };
@@ -111,7 +128,8 @@ pub fn run(
         tokio::select! {
             biased;
             result = hear_probes => result,
-            () = link::stay_connected(&node, setup) => Ok(()),
+            result = lifeline.attend(&node) => result,
+            () = link::stay_connected(&node, setup, &uplink, &renewed) => Ok(()),
         }
     });
     runtime.shutdown_background();
