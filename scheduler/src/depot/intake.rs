@@ -37,13 +37,13 @@ pub struct Label {
 }
 
 impl Label {
-    pub fn upload(owner: UserName, submitter: u32, sha256: String, size: u64) -> Self {
-        let thing = Thing::Upload { submitter, sha256 };
+    pub fn upload(owner: UserName, sha256: String, size: u64) -> Self {
+        let thing = Thing::Upload { submitter: owner.clone(), sha256 };
         Self { thing, owner, name: Vec::new(), offset: 0, length: Some(size) }
     }
 
-    pub fn results(owner: UserName, container: ContainerId) -> Self {
-        Self { thing: Thing::Results(container), owner, name: Vec::new(), offset: 0, length: None }
+    pub fn results(owner: UserName, thing: Thing) -> Self {
+        Self { thing, owner, name: Vec::new(), offset: 0, length: None }
     }
 
     pub fn log(

@@ -102,7 +102,7 @@ impl Depot {
     /// Renews a submitter's uploads, and keeps them until an application can.
     pub async fn claim(
         self: &Arc<Self>,
-        submitter: u32,
+        submitter: UserName,
         hashes: BTreeSet<String>,
     ) -> Result<Claim<'_>> {
         if hashes.is_empty() {
@@ -110,7 +110,10 @@ impl Depot {
         }
         let _turn = Some(self.turn.lock().await);
         let missing = self.blocking(move |depot| {
-            let upload = |sha256: &String| Thing::Upload { submitter, sha256: sha256.clone() };
+            let upload = |sha256: &String| Thing::Upload {
+                submitter: submitter.clone(),
+                sha256: sha256.clone(),
+            };
             let uploads: Vec<_> = hashes.iter().map(upload).collect();
             let parts = depot.store.renew_things(&uploads, Timestamp::now())?;
             let is_whole = |part: &Part| {

@@ -48,17 +48,35 @@ impl Attachment {
 
     pub async fn run(mut self) -> Result<()> {
         let mut now = self.announce().await?;
-        let source = &mut Source::new(self.service.clone(), now.application.container);
-        while now.application.end.is_none() {
-            now = match now.application.started_on().cloned() {
-                Some(node) if self.follow => self.follow_output(source, &node, now).await?,
-                Some(node) => return self.catch_up(source, &node).await,
-                None if self.follow => self.next_state().await?,
-                None => return Ok(()),
-            };
+        while let Some(container) = now.application.container {
+            let source = &mut Source::new(self.service.clone(), container);
+            while now.application.end.is_none() && now.application.container == Some(container) {
+                now = match now.application.started_on().cloned() {
+                    Some(node) if self.follow => self.follow_output(source, &node, now).await?,
+                    Some(node) => return self.catch_up(source, &node).await,
+                    None if self.follow => self.next_state().await?,
+                    None => return Ok(()),
+                };
+            }
+            if now.application.container == Some(container) {
+                return self.conclude(source, now).await;
+            }
+            // Its master's next attempt has a container of its own, whose output begins at 0.
+            let id = now.application.id;
+            if let Some(sealed) = self.service.records(id, Some(container)).await?.pop() {
+                self.drain(source, &sealed.record).await?;
+            }
+            self.position = v1::OutputPosition::default();
         }
-        let sealed = now.record.ok_or_else(|| {
-            Status::not_found(format!("the record of {} is no longer kept", now.application.id()))
+        while self.follow && now.application.end.is_none() {
+            now = self.next_state().await?;
+        }
+        Ok(())
+    }
+
+    async fn conclude(&mut self, source: &mut Source, ended: Shown) -> Result<()> {
+        let sealed = ended.record.ok_or_else(|| {
+            Status::not_found(format!("the record of {} is no longer kept", ended.application.id))
         })?;
         self.drain(source, &sealed.record).await?;
         self.send(Event::Record(sealed.line.clone())).await
@@ -80,7 +98,8 @@ impl Attachment {
             }
             read
         });
-        while now.application.end.is_none() {
+        let container = now.application.container;
+        while now.application.end.is_none() && now.application.container == container {
             tokio::select! {
                 biased;
                 read = &mut read => return self.relay(read).await.map(|()| now),
@@ -181,12 +200,14 @@ impl Service {
         if input.data.len() > v1::MAX_PIECE {
             return Err(invalid(format!("send at most {} bytes at a time", v1::MAX_PIECE)));
         }
-        let has_ended = |now: &Shown| now.application.end.is_some();
+        let has_ended =
+            |now: &Shown| now.application.end.is_some() || now.application.container.is_none();
         let begun = shown.wait_for(|now| has_ended(now) || now.application.started_on().is_some());
         let application = begun.await.map_err(stopping)?.application.clone();
-        let Some(node) = application.started_on() else { return Ok(true) };
-        let write =
-            v1::WriteInput { container: application.container.to_string(), input: Some(input) };
+        let Some((node, container)) = application.started_on().zip(application.container) else {
+            return Ok(true);
+        };
+        let write = v1::WriteInput { container: container.to_string(), input: Some(input) };
         let reply = tokio::select! {
             biased;
             true = async { shown.wait_for(has_ended).await.is_ok() } => return Ok(true),

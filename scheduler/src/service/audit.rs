@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use heddle_proto::{
     ApplicationId, Cause, NodeName, Timestamp, text,
-    v1::{self, NodeState, call, reply},
+    v1::{self, call, reply},
 };
 use tokio::task::JoinSet;
 use tonic::Status;
@@ -63,12 +63,10 @@ impl Service {
         let mut copies =
             self.read(move |store| store.verify(wanted.as_ref(), Timestamp::now())).await?;
         let mut checks = JoinSet::new();
-        for node in self.hub.inspect(|cluster| cluster.nodes().collect::<Vec<_>>()) {
-            if matches!(node.state(), NodeState::Running | NodeState::Unhealthy)
-                && only.as_ref().is_none_or(|only| only.as_str() == node.name)
-            {
-                let copy = copies.remove(&node.name).unwrap_or_default();
-                checks.spawn(self.clone().verify_files(node.name, copy));
+        for node in self.hub.inspect(|it| it.connected_nodes().cloned().collect::<Vec<_>>()) {
+            if only.as_ref().is_none_or(|only| *only == node) {
+                let copy = copies.remove(node.as_str()).unwrap_or_default();
+                checks.spawn(self.clone().verify_files(node, copy));
             }
         }
         let away = copies.into_iter().map(|(node, copy)| {
@@ -86,10 +84,9 @@ impl Service {
 
     async fn verify_files(
         self,
-        name: String,
+        node: NodeName,
         copy: v1::Verification,
     ) -> Result<v1::NodeVerification> {
-        let node = name.parse().map_err(invalid)?;
         let request = v1::VerifyChains { heads: self.heads(&node).await? };
         let unchecked = |error: CallError| v1::Verification { records: 0, flaw: error.to_string() };
         let node_files = match self.call(&node, call::Kind::VerifyChains(request)).await {
@@ -98,6 +95,6 @@ impl Service {
             Err(CallError::Gone(_)) => None,
             Err(error) => Some(unchecked(error)),
         };
-        Ok(v1::NodeVerification { node: name, scheduler_copy: Some(copy), node_files })
+        Ok(v1::NodeVerification { node: node.to_string(), scheduler_copy: Some(copy), node_files })
     }
 }

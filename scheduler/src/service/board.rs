@@ -25,14 +25,14 @@ pub struct Board(Mutex<BTreeMap<ApplicationId, watch::Sender<Shown>>>);
 impl Board {
     /// This comes before the application is stored, so whatever is live there is also here.
     pub fn add(&self, application: Application) {
-        let id = application.id();
+        let id = application.id;
         lock(&self.0).insert(id, watch::Sender::new(Shown { application, record: None }));
     }
 
     /// An application that has ended leaves the board, but those who watch it keep its last state.
     pub fn show(&self, shown: Shown) {
         let mut live = lock(&self.0);
-        let (id, ended) = (shown.application.id(), shown.application.end.is_some());
+        let (id, ended) = (shown.application.id, shown.application.end.is_some());
         if let Some(watchers) = live.get(&id) {
             watchers.send_replace(shown);
         }
@@ -49,8 +49,8 @@ impl Board {
         lock(&self.0).get(&id).map(|shown| shown.borrow().application.clone())
     }
 
-    pub fn is_empty(&self) -> bool {
-        lock(&self.0).is_empty()
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
     }
 
     /// Newest first.

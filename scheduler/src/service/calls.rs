@@ -14,25 +14,20 @@ use heddle_proto::{
     v1::{self, NodeState, call, reply, scheduler_message::Kind},
 };
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::oneshot,
     time::{sleep, timeout_at},
 };
-use tonic::Status;
 
-use super::{Result, Service, lock};
+use super::{Result, Service, lock, outlet::Outlet};
 
-/// A node that falls this many messages behind is cut off, and catches up by its inventory.
-const MAX_QUEUED: usize = 1 << 16;
-/// Calls, which can wait, take up no more of that queue than this.
+/// Calls, which can wait, are not sent while so many messages do.
 const MAX_QUEUED_CALLS: usize = 256;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
 
-pub type Outbox = mpsc::Receiver<Result<v1::SchedulerMessage>>;
 pub type Answer = Result<reply::Kind, CallError>;
 
 pub struct Link {
-    outbox: mpsc::Sender<Result<v1::SchedulerMessage>>,
-    closed: watch::Sender<bool>,
+    pub outlet: Outlet<v1::SchedulerMessage>,
     next_call: AtomicU64,
     calls: Mutex<HashMap<u64, oneshot::Sender<reply::Kind>>>,
 }
@@ -61,25 +56,12 @@ impl Drop for Pending<'_> {
 }
 
 impl Link {
-    pub fn new() -> (Self, Outbox) {
-        let (outbox, receiver) = mpsc::channel(MAX_QUEUED);
-        let closed = watch::Sender::new(false);
-        (Self { outbox, closed, next_call: AtomicU64::new(1), calls: Mutex::default() }, receiver)
+    pub fn new(outlet: Outlet<v1::SchedulerMessage>) -> Self {
+        Self { outlet, next_call: AtomicU64::new(1), calls: Mutex::default() }
     }
 
     pub fn send(&self, kind: Kind) {
-        if self.outbox.try_send(Ok(v1::SchedulerMessage { kind: Some(kind) })).is_err() {
-            self.closed.send_replace(true);
-        }
-    }
-
-    pub fn close(&self, reason: Status) {
-        let _ = self.outbox.try_send(Err(reason));
-        self.closed.send_replace(true);
-    }
-
-    pub async fn closed(&self) {
-        let _ = self.closed.subscribe().wait_for(|closed| *closed).await;
+        self.outlet.send(v1::SchedulerMessage { kind: Some(kind) });
     }
 
     pub fn answer(&self, v1::Reply { id, kind }: v1::Reply) {
@@ -90,7 +72,7 @@ impl Link {
 
     /// `None` if the call should be made again shortly.
     async fn call(&self, kind: call::Kind) -> Option<reply::Kind> {
-        if MAX_QUEUED - self.outbox.capacity() >= MAX_QUEUED_CALLS {
+        if self.outlet.queued() >= MAX_QUEUED_CALLS {
             return None;
         }
         let pending = Pending(self, self.next_call.fetch_add(1, Relaxed));
@@ -99,7 +81,7 @@ impl Link {
         self.send(Kind::Call(v1::Call { id: pending.1, kind: Some(kind) }));
         tokio::select! {
             reply = reply => reply.ok().filter(|reply| !matches!(reply, reply::Kind::Busy(_))),
-            () = self.closed() => None,
+            () = self.outlet.closed() => None,
         }
     }
 }
@@ -138,11 +120,12 @@ impl Service {
         let gone = || CallError::Gone(node.clone());
         while self.open_link(node).is_none() {
             match self.hub.inspect(|cluster| cluster.node_state(node)) {
-                Some(NodeState::Lost) => return Err(gone()),
+                Some(NodeState::Lost | NodeState::Shutdown) => return Err(gone()),
                 Some(_) => news.changed().await.map_err(|_| gone())?,
                 // It may not have found the scheduler yet since that started.
                 None => {
-                    let deadline = self.hub.started + self.config.node_timeout.0;
+                    let patience = self.hub.inspect(|cluster| cluster.config().node_timeout);
+                    let deadline = self.hub.started + patience.0;
                     let _ = timeout_at(deadline, news.changed()).await.map_err(|_| gone())?;
                 }
             }

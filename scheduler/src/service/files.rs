@@ -9,10 +9,9 @@ use heddle_proto::{
 };
 use tonic::{Code, Status, Streaming};
 
-use super::{
-    Feed, Result, Service, access::Caller, invalid, logs, resources::is_sha256, target::Subject,
-};
+use super::{Feed, Result, Service, checks::is_sha256, invalid, logs, target::Subject};
 use crate::{
+    access::{Caller, NodeCaller},
     cluster::Cluster,
     depot::{DepotError, Label, Reader},
     store::Thing,
@@ -31,13 +30,16 @@ impl From<DepotError> for Status {
     }
 }
 
-/// Whether a live application names it, or wrote it.
+/// Whether live work names it, or may still be writing it.
 pub fn is_in_use(cluster: &Cluster, thing: &Thing) -> bool {
     match thing {
-        Thing::Upload { submitter, sha256 } => cluster.needs_upload(*submitter, sha256),
+        Thing::Upload { submitter, sha256 } => cluster.needs_upload(submitter, sha256),
         Thing::Results(container) | Thing::Logs(container) => {
-            cluster.is_live(container.application)
+            let application = cluster.application(container.application);
+            let is_own = application.is_some_and(|it| it.container == Some(*container));
+            is_own || cluster.container(*container).is_some()
         }
+        Thing::TaskResults(..) => false,
     }
 }
 
@@ -65,8 +67,7 @@ impl Service {
         if !is_sha256(&header.sha256) {
             return Err(invalid("an upload's SHA-256 is 64 digits of lower-case hex"));
         }
-        let label =
-            Label::upload(caller.name.clone(), caller.uid, header.sha256, header.size_bytes);
+        let label = Label::upload(caller.name.clone(), header.sha256, header.size_bytes);
         let chunks = messages.map(|message| match message.map(|message| message.kind) {
             Ok(Some(Upload::Chunk(chunk))) => Ok(chunk.data),
             Ok(_) => Err("only chunks may follow an upload's header".into()),
@@ -77,17 +78,21 @@ impl Service {
 
     pub(super) async fn take_deposit(
         &self,
+        caller: &NodeCaller,
         mut messages: Streaming<v1::DepositRequest>,
     ) -> Result<()> {
         let label = match messages.message().await?.and_then(|it| it.kind) {
             Some(Deposit::Results(container)) => {
-                let container = container.parse().map_err(invalid)?;
-                Label::results(self.user_of(container).await?, container)
+                let (container, user) = self.admit_deposit(caller, &container).await?;
+                Label::results(user, Thing::Results(container))
             }
-            Some(Deposit::Log(v1::LogPart { container, user, name, offset, length })) => {
+            Some(Deposit::TaskResults(v1::TaskResults { container, number })) => {
+                let (container, user) = self.admit_deposit(caller, &container).await?;
+                Label::results(user, Thing::TaskResults(container, number))
+            }
+            Some(Deposit::Log(v1::LogPart { container, name, offset, length, .. })) => {
                 logs::check_name(&name).map_err(invalid)?;
-                let (user, container) =
-                    (user.parse().map_err(invalid)?, container.parse().map_err(invalid)?);
+                let (container, user) = self.admit_deposit(caller, &container).await?;
                 Label::log(user, container, name, offset, length)
             }
             _ => return Err(invalid("a deposit begins with its header")),
@@ -102,12 +107,24 @@ impl Service {
         Ok(self.depot.put(label, chunks).await?)
     }
 
-    /// It may have ended here, as when its node was lost and has come back.
-    async fn user_of(&self, container: ContainerId) -> Result<UserName> {
-        let application = self.read(move |store| store.application(container.application)).await?;
-        let application = application.filter(|application| application.container == container);
-        let unknown = || Status::not_found(format!("the scheduler does not know {container}"));
-        application.map(|application| application.request.user).ok_or_else(unknown)
+    /// Only a container's own node speaks for it, also after it has ended. Says whose it is.
+    async fn admit_deposit(
+        &self,
+        caller: &NodeCaller,
+        id: &str,
+    ) -> Result<(ContainerId, UserName)> {
+        let id: ContainerId = id.parse().map_err(invalid)?;
+        let mut known = self.hub.inspect(|cluster| {
+            let user = cluster.application(id.application)?.request.user.clone();
+            Some((cluster.container(id)?.node().clone(), user))
+        });
+        if known.is_none() {
+            let sealed = self.records(id.application, Some(id)).await?.pop();
+            known = sealed.and_then(|sealed| Some((sealed.record.node?, sealed.record.user)));
+        }
+        let unknown = || Status::not_found(format!("the scheduler does not know {id}"));
+        let (node, user) = known.ok_or_else(unknown)?;
+        caller.check_is(&node).map(|()| (id, user))
     }
 
     /// An upload that turns out to be damaged is dropped, so that it fails only this once.
@@ -128,6 +145,20 @@ impl Service {
             feed.send(v1::Chunk { data }).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn open_task_results(
+        &self,
+        container: ContainerId,
+        number: u64,
+        offset: u64,
+    ) -> Result<Reader> {
+        let reader = self.depot.open(&Thing::TaskResults(container, number), b"", offset).await?;
+        reader.filter(|reader| offset <= reader.end).ok_or_else(|| {
+            Status::not_found(format!(
+                "task {number} of {container} has no results there, or they have expired"
+            ))
+        })
     }
 
     pub(super) async fn open_results(&self, subject: &Subject, offset: u64) -> Result<Reader> {

@@ -5,35 +5,45 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use heddle_proto::{ApplicationId, NodeName, Timestamp, v1};
+use heddle_proto::{ApplicationId, ContainerId, NodeName, Timestamp, v1};
 use tokio::{
-    sync::{oneshot, watch},
-    time::Instant,
+    sync::{Notify, oneshot, watch},
+    time::{Instant, timeout_at},
 };
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{
     Result,
     board::{Board, Shown},
     calls::Link,
-    lock, stopping,
+    lock,
+    outlet::Outlet,
+    stopping,
 };
 use crate::{
-    Config,
-    cluster::{Cluster, Effects, Event, Output, Past, Refusal, Report, Request, Write},
-    store::Writer,
+    authority::Keys,
+    cluster::{Answer, Cluster, Effects, Event, MasterCall, Output, Refusal, Report, Write},
+    store::{Change, Writer},
 };
 
 /// Nodes are not read while this many events wait for the store.
-const MAX_BACKLOG: usize = 1024;
+const MAX_BACKLOG: usize = 4096;
+
+pub type MasterFeed = Outlet<v1::MasterEvent>;
+type Delivery = Box<dyn FnOnce(&Keys) + Send>;
 
 pub struct Hub {
     cluster: Mutex<Cluster>,
     writer: Writer,
+    pub keys: Arc<Keys>,
     /// Each node's current stream.
     links: Mutex<HashMap<NodeName, Arc<Link>>>,
     /// When each node's stream last broke.
     departures: Mutex<HashMap<NodeName, Instant>>,
+    /// Each master's current stream.
+    masters: Mutex<HashMap<ApplicationId, Arc<MasterFeed>>>,
+    /// When the next tick is due, and a bell for when that comes forward.
+    alarm: (Mutex<Instant>, Notify),
     pub board: Arc<Board>,
     /// Changes when a node begins to take calls, or is lost.
     pub node_news: watch::Sender<()>,
@@ -42,40 +52,79 @@ pub struct Hub {
     pub started: Instant,
 }
 
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::Invalid(_) => Code::InvalidArgument,
+            Refusal::Denied(_) => Code::PermissionDenied,
+            Refusal::Unknown(_) => Code::NotFound,
+            Refusal::Untimely(_) => Code::FailedPrecondition,
+            Refusal::Full(_) => Code::ResourceExhausted,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}
+
 impl Hub {
-    pub fn new(config: &Config, past: Past, writer: Writer) -> Self {
-        let board = Arc::<Board>::default();
-        past.live.iter().for_each(|(application, _)| board.add(application.clone()));
-        Self {
-            cluster: Mutex::new(Cluster::new(config, past, Timestamp::now())),
+    pub fn new(cluster: Cluster, board: Board, writer: Writer, keys: Arc<Keys>) -> Self {
+        let hub = Self {
+            cluster: Mutex::new(cluster),
             writer,
+            keys,
             links: Mutex::default(),
             departures: Mutex::default(),
-            board,
+            masters: Mutex::default(),
+            alarm: (Mutex::new(Instant::now()), Notify::new()),
+            board: board.into(),
             node_news: watch::Sender::default(),
             record_news: watch::Sender::default(),
             started: Instant::now(),
-        }
+        };
+        hub.tell(Event::Tick);
+        hub
     }
 
     pub fn inspect<T>(&self, look: impl FnOnce(&Cluster) -> T) -> T {
         look(&lock(&self.cluster))
     }
 
-    pub fn submit(
-        &self,
-        request: Request,
-        spec: v1::ContainerSpec,
-    ) -> Result<ApplicationId, Refusal> {
-        let mut cluster = lock(&self.cluster);
-        let id = cluster.next_application();
-        self.carry_out(cluster.handle(Timestamp::now(), Event::Submit(request, spec.into()))?);
-        Ok(id)
+    /// No client may hear of the answer before [`Self::settled`].
+    pub fn ask(&self, event: Event) -> Result<Answer> {
+        self.handle(event, || ())
     }
 
-    /// For any event but a submission, which alone can be refused.
+    /// For an event that cannot be refused.
     pub fn tell(&self, event: Event) {
-        self.carry_out(lock(&self.cluster).handle(Timestamp::now(), event).unwrap_or_default());
+        let _ = self.ask(event);
+    }
+
+    /// `accepted` runs before the event's effects are carried out, unless it is refused.
+    fn handle(&self, event: Event, accepted: impl FnOnce()) -> Result<Answer> {
+        let mut cluster = lock(&self.cluster);
+        let Effects { writes, outputs, answer } = cluster.handle(Timestamp::now(), event)?;
+        accepted();
+        self.carry_out(writes, outputs);
+        let (due, (alarm, bell)) = (Instant::now() + cluster.tick(), &self.alarm);
+        if due < *lock(alarm) {
+            *lock(alarm) = due;
+            bell.notify_one();
+        }
+        Ok(answer)
+    }
+
+    /// Waits until the core wants a tick, and gives it that.
+    pub async fn tick(&self) {
+        let (alarm, bell) = &self.alarm;
+        let due = || *lock(alarm);
+        *lock(alarm) = Instant::now() + self.inspect(Cluster::tick);
+        while timeout_at(due(), bell.notified()).await.is_ok() {}
+        self.tell(Event::Tick);
+    }
+
+    /// Puts an entry on one of the store's shelves, or with `None` takes it off.
+    pub fn shelve(&self, shelf: &'static str, key: String, value: Option<Vec<u8>>) {
+        let change = Change::Shelve { shelf: shelf.into(), key, value: value.map(Into::into) };
+        self.writer.commit(vec![change], || ());
     }
 
     /// Waits until everything that has been decided so far is durable, and has been carried out.
@@ -93,16 +142,22 @@ impl Hub {
         lock(&self.links).get(node).cloned()
     }
 
+    pub fn links(&self) -> Vec<(NodeName, Arc<Link>)> {
+        lock(&self.links).clone().into_iter().collect()
+    }
+
     /// Since when a node that is away has been so, as far as this run of the scheduler knows.
     pub fn away_since(&self, node: &NodeName) -> Instant {
         lock(&self.departures).get(node).copied().unwrap_or(self.started)
     }
 
-    pub fn connect(&self, node: &NodeName, link: Arc<Link>, register: v1::Register) {
-        if let Some(old) = lock(&self.links).insert(node.clone(), link) {
-            old.close(Status::aborted(format!("another stream has joined as {node}")));
-        }
-        self.tell(Event::Node(node.clone(), Report::Register(register)));
+    pub fn connect(&self, node: &NodeName, link: Arc<Link>, register: v1::Register) -> Result<()> {
+        let replace = || {
+            if let Some(old) = lock(&self.links).insert(node.clone(), link) {
+                old.outlet.close(Status::aborted(format!("another stream has joined as {node}")));
+            }
+        };
+        self.handle(Event::Node(node.clone(), Report::Register(register)), replace).map(drop)
     }
 
     /// A stream that has been replaced or dismissed no longer speaks for its node.
@@ -120,7 +175,30 @@ impl Hub {
         }
     }
 
-    fn carry_out(&self, Effects { writes, outputs }: Effects) {
+    pub fn connect_master(
+        &self,
+        (application, caller): (ApplicationId, Option<ContainerId>),
+        believed: Vec<ContainerId>,
+        feed: Arc<MasterFeed>,
+    ) -> Result<Answer> {
+        let call = MasterCall::Register(believed);
+        self.handle(Event::Master { application, caller, call }, || {
+            if let Some(old) = lock(&self.masters).insert(application, feed) {
+                old.close(Status::aborted("its master has opened another stream"));
+            }
+        })
+    }
+
+    pub fn disconnect_master(&self, application: ApplicationId, feed: &Arc<MasterFeed>) {
+        let mut masters = lock(&self.masters);
+        if masters.get(&application).is_some_and(|current| Arc::ptr_eq(current, feed)) {
+            masters.remove(&application);
+            drop(masters);
+            self.tell(Event::MasterLeft(application));
+        }
+    }
+
+    fn carry_out(&self, writes: Vec<Write>, outputs: Vec<Output>) {
         if writes.is_empty() && outputs.is_empty() {
             return;
         }
@@ -128,33 +206,48 @@ impl Hub {
         for write in &writes {
             match write {
                 Write::Submitted(application, _) => self.board.add(application.clone()),
-                Write::Record(..) => record_news = Some(self.record_news.clone()),
-                Write::Changed(_) | Write::Noted(_) => {}
+                Write::Record { .. } => record_news = Some(self.record_news.clone()),
+                _ => {}
             }
         }
-        // An order is bound now to the stream that it was meant for. A later stream gets what it
-        // lacks from its own inventory.
-        let (mut orders, mut shown) = (Vec::new(), Vec::new());
-        for output in outputs {
-            match output {
-                Output::Send(node, order) => orders.extend(self.link(&node).zip(Some(order))),
-                Output::Show(application, record) => shown.push(Shown { application, record }),
-                Output::Dismiss(node) => self.dismiss(&node),
-            }
-        }
-        let board = self.board.clone();
-        self.writer.commit(writes, move || {
-            orders.into_iter().for_each(|(link, order)| link.send(order));
-            shown.into_iter().for_each(|shown| board.show(shown));
+        let deliveries: Vec<_> = outputs.into_iter().filter_map(|it| self.address(it)).collect();
+        let keys = self.keys.clone();
+        self.writer.commit(writes.into_iter().map(Change::Core).collect(), move || {
+            deliveries.into_iter().for_each(|deliver| deliver(&keys));
             record_news.inspect(|news| news.send_replace(()));
         });
     }
 
-    fn dismiss(&self, node: &NodeName) {
-        tracing::warn!(%node, "node lost");
-        if let Some(link) = lock(&self.links).remove(node) {
-            link.close(Status::aborted(format!("{node} was silent for too long")));
-        }
-        self.node_news.send_replace(());
+    /// An output is bound now to the stream that it was meant for. A later stream gets what it
+    /// lacks from its own opening exchange.
+    fn address(&self, output: Output) -> Option<Delivery> {
+        Some(match output {
+            Output::Send(node, order) => {
+                let link = self.link(&node)?;
+                Box::new(move |keys| link.send(order.sign(|it, end| keys.sign_container(it, end))))
+            }
+            Output::Master(application, event) => {
+                let feed = lock(&self.masters).get(&application)?.clone();
+                Box::new(move |keys| {
+                    let kind = Some(event.sign(|claim, end| keys.sign_container(claim, end)));
+                    feed.send(v1::MasterEvent { kind });
+                })
+            }
+            Output::DismissMaster(application) => {
+                let feed = lock(&self.masters).remove(&application)?;
+                Box::new(move |_| feed.close(Status::aborted("the master's attempt is over")))
+            }
+            Output::Show(application, record) => {
+                let board = self.board.clone();
+                Box::new(move |_| board.show(Shown { application, record }))
+            }
+            Output::Dismiss(node) => {
+                tracing::warn!(%node, "node lost");
+                self.node_news.send_replace(());
+                let link = lock(&self.links).remove(&node)?;
+                link.outlet.close(Status::aborted(format!("{node} was silent for too long")));
+                return None;
+            }
+        })
     }
 }

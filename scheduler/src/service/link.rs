@@ -11,11 +11,14 @@ use heddle_proto::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Feed, Result, Service, access, calls::Link, invalid};
-use crate::{cluster::Report, store::Thing};
+use super::{
+    Feed, Reply, Result, Service, calls::Link, checks, invalid, outlet::Outlet, quoted, require,
+};
+use crate::{access, cluster::Report, store::Thing};
 
 /// How many heartbeats in a row a node misses before it is lost.
 const HEARTBEATS: u64 = 5;
+const MAX_NAMES: usize = 64;
 
 type Inbox = Streaming<v1::NodeMessage>;
 
@@ -24,73 +27,109 @@ impl NodeLink for Service {
     type JoinStream = ReceiverStream<Result<v1::SchedulerMessage>>;
     type DownloadStream = ReceiverStream<Result<v1::Chunk>>;
 
-    async fn join(&self, request: Request<Inbox>) -> Result<Response<Self::JoinStream>> {
-        self.gate.admit_node(access::peer(&request)?)?;
-        let (link, outbox) = Link::new();
-        let (service, link) = (self.clone(), Arc::new(link));
+    async fn join(&self, request: Request<Inbox>) -> Reply<Self::JoinStream> {
+        let (caller, mut inbox) = (access::node(&request)?, request.into_inner());
+        // Read before answering, so that a refusal is this call's status, and is audited.
+        let Some(Kind::Register(register)) = inbox.message().await?.and_then(|it| it.kind) else {
+            return Err(invalid("a node's first message must be Register"));
+        };
+        let node: NodeName = register.name.parse().map_err(invalid)?;
+        caller.check_is(&node)?;
+        let protocol = agree_on_protocol(&register)?;
+        check_offer(&register).map_err(invalid)?;
+        let (outlet, outbox) = Outlet::new();
+        let (service, link) = (self.clone(), Arc::new(Link::new(outlet)));
+        tracing::info!(%node, capacity = %Resources::from(register.capacity), "node connected");
+        self.hub.connect(&node, link.clone(), register)?;
         tokio::spawn(async move {
-            let outcome = service.serve_node(&link, request.into_inner()).await;
-            link.close(outcome.err().unwrap_or_else(|| Status::aborted("the stream has ended")));
+            let outcome = tokio::select! {
+                outcome = service.converse(&node, &link, protocol, inbox) => outcome,
+                () = link.outlet.closed() => Ok(()),
+            };
+            tracing::info!(%node, "node disconnected");
+            service.hub.hear(&node, &link, Report::Disconnected);
+            link.outlet.close(outcome.err().unwrap_or_else(|| Status::aborted("the stream ended")));
         });
-        Ok(Response::new(outbox.into()))
+        Ok(Response::new(outbox))
     }
 
-    async fn download(
-        &self,
-        request: Request<v1::DownloadRequest>,
-    ) -> Result<Response<Self::DownloadStream>> {
-        self.gate.admit_node(access::peer(&request)?)?;
+    async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
+        let caller = access::node(&request)?;
         let v1::DownloadRequest { container, sha256 } = request.into_inner();
         let container = container.parse().map_err(invalid)?;
-        let submitter =
-            self.hub.inspect(|cluster| self.gate.admit_download(cluster, container, &sha256))?;
+        let allowed = self.hub.inspect(|cluster| {
+            let node = cluster.container(container)?.node();
+            Some((node.clone(), cluster.uploader(node, container, &sha256)?.clone()))
+        });
+        let (node, submitter) = allowed.ok_or_else(|| {
+            Status::permission_denied(format!("{container} is not live, or names no such upload"))
+        })?;
+        caller.check_is(&node)?;
         let upload = Thing::Upload { submitter, sha256 };
-        Ok(Response::new(Feed::spawn((), |feed| self.clone().feed_upload(upload, feed))))
+        Ok(Feed::spawn(|feed| self.clone().feed_upload(upload, feed)))
     }
 
     async fn deposit(
         &self,
         request: Request<Streaming<v1::DepositRequest>>,
-    ) -> Result<Response<v1::DepositResponse>> {
-        self.gate.admit_node(access::peer(&request)?)?;
-        self.take_deposit(request.into_inner()).await?;
+    ) -> Reply<v1::DepositResponse> {
+        self.take_deposit(&access::node(&request)?, request.into_inner()).await?;
         Ok(Response::new(v1::DepositResponse {}))
     }
 }
 
-impl Service {
-    async fn serve_node(&self, link: &Arc<Link>, mut inbox: Inbox) -> Result<()> {
-        let Some(v1::NodeMessage { kind: Some(Kind::Register(register)) }) =
-            inbox.message().await?
-        else {
-            return Err(invalid("a node's first message must be Register"));
-        };
-        let node: NodeName = register.name.parse().map_err(invalid)?;
-        let capacity = Resources::from(register.capacity);
-        if capacity.memory.0 == 0 || capacity.cpus.0 == 0 {
-            return Err(invalid(format!("{node} offers {capacity}, and must offer some of each")));
-        }
-        tracing::info!(%node, %capacity, "node connected");
-        self.hub.connect(&node, link.clone(), register);
-        let outcome = tokio::select! {
-            outcome = self.converse(&node, link, inbox) => outcome,
-            () = link.closed() => Ok(()),
-        };
-        tracing::info!(%node, "node disconnected");
-        self.hub.hear(&node, link, Report::Disconnected);
-        outcome
+fn agree_on_protocol(register: &v1::Register) -> Result<u32> {
+    let v1::Register { name, version, protocol: newest, oldest_protocol: oldest, .. } = register;
+    let agreed = v1::PROTOCOL.min(*newest);
+    if agreed >= v1::OLDEST_PROTOCOL.max(*oldest) {
+        return Ok(agreed);
     }
+    let older = if *newest < v1::OLDEST_PROTOCOL { name } else { "the scheduler" };
+    Err(Status::failed_precondition(format!(
+        "{name} (Heddle {}) speaks protocols {oldest} to {newest}, and the scheduler (Heddle {}) \
+         {} to {}: upgrade {older}",
+        quoted(version.as_bytes()),
+        env!("CARGO_PKG_VERSION"),
+        v1::OLDEST_PROTOCOL,
+        v1::PROTOCOL,
+    )))
+}
 
-    async fn converse(&self, node: &NodeName, link: &Arc<Link>, mut inbox: Inbox) -> Result<()> {
+fn check_offer(register: &v1::Register) -> Result<(), String> {
+    let capacity = Resources::from(register.capacity);
+    require(capacity.memory.0 > 0 && capacity.cpus.0 > 0, || {
+        format!("{} offers {capacity}, and must offer some of each", register.name)
+    })?;
+    checks::words("racks", Some(&register.rack).into_iter().filter(|it| !it.is_empty()), 1)?;
+    checks::words("labels", register.labels.iter(), MAX_NAMES)?;
+    checks::words("countable resources", register.counts.keys(), MAX_NAMES)
+}
+
+impl Service {
+    async fn converse(
+        &self,
+        node: &NodeName,
+        link: &Arc<Link>,
+        protocol: u32,
+        mut inbox: Inbox,
+    ) -> Result<()> {
         let heads = self.heads(node).await?;
-        let heartbeat_micros = self.config.node_timeout.as_micros() / HEARTBEATS;
-        link.send(scheduler_message::Kind::Welcome(v1::Welcome { heads, heartbeat_micros }));
+        let timeout = self.hub.inspect(|cluster| cluster.config().node_timeout);
+        link.send(scheduler_message::Kind::Welcome(v1::Welcome {
+            heads,
+            heartbeat_micros: timeout.as_micros() / HEARTBEATS,
+            protocol,
+            keys: Some(self.hub.keys.public()),
+            store: self.lineage,
+            epoch: self.epoch,
+        }));
         while let Some(message) = inbox.message().await? {
             let report = match message.kind {
                 Some(Kind::Register(_)) => return Err(invalid("a node registers only once")),
                 Some(Kind::Record(line)) => open_record(node, &line),
                 Some(Kind::Inventory(inventory)) => Some(Report::Inventory(inventory.containers)),
                 Some(Kind::Status(status)) => Some(Report::Status(status)),
+                Some(Kind::Tasks(report)) => Some(Report::Tasks(report)),
                 Some(Kind::Health(health)) => {
                     if !health.report.is_empty() {
                         let report = text::shorten(&health.report, 200);

@@ -3,59 +3,67 @@
 //! Everything here shares one thread. A handler calls the core directly; only the disk and the
 //! account database are reached through other threads.
 
-mod access;
+mod admin;
 mod api;
 mod attach;
 mod audit;
+mod backup;
 mod board;
 mod cache;
 mod calls;
+mod checks;
+mod enroll;
 mod files;
 mod hub;
-mod idle;
 mod link;
+mod listen;
+mod listing;
 mod logs;
-mod resources;
+mod masters;
+mod outlet;
 mod submit;
 mod target;
+mod tasks;
 
-use std::{
-    io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use heddle_proto::{
-    text,
-    v1::{self, node_link_server::NodeLinkServer, scheduler_server::SchedulerServer},
-};
-use tokio::{net::UnixListener, sync::mpsc, time::MissedTickBehavior};
-use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
-use tonic::Status;
+use heddle_proto::{Timestamp, text};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status};
 
-use access::Gate;
+use board::Board;
 use hub::Hub;
 use submit::TokenLocks;
 
 use crate::{
-    Config,
-    cluster::{Event, Past},
-    depot::{Depot, DepotError},
+    Config, Error,
+    access::Access,
+    authority::Authority,
+    cluster::{Cluster, Event, Past},
+    depot::Depot,
+    reload::Reloader,
     store::{Store, StoreError, Writer},
 };
 
-/// Above anything that fits on a command line, so that our own limit gives the clearer refusal.
-const MAX_MESSAGE: usize = 8 << 20;
+/// How many of an application's live containers are named, and how many of its records.
+const MAX_EXPLAINED: usize = 100;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
+type Reply<T> = Result<Response<T>>;
 
 #[derive(Clone)]
 pub struct Service {
+    /// As it was at the start. The core has the latest.
     config: Arc<Config>,
     hub: Arc<Hub>,
-    gate: Arc<Gate>,
+    access: Arc<Access>,
     tokens: Arc<TokenLocks>,
     store: Store,
     depot: Arc<Depot>,
+    reloader: Reloader,
+    lineage: u64,
+    epoch: u32,
 }
 
 impl Service {
@@ -64,55 +72,54 @@ impl Service {
         past: Past,
         store: Store,
         writer: Writer,
-    ) -> Result<Self, DepotError> {
-        let run = past.start;
-        let hub = Arc::new(Hub::new(config, past, writer));
+        reloader: Reloader,
+    ) -> Result<Self, Error> {
+        let (run, epoch, lineage) = (past.start, past.epoch, store.lineage()?);
+        let board = Board::default();
+        past.live.iter().for_each(|(application, _)| board.add(application.clone()));
+        let cluster = Cluster::new(config, past, Timestamp::now())
+            .map_err(|refusal| Error::Settings(refusal.to_string()))?;
+        let authority = Arc::new(Authority::open(config, &store)?);
+        let hub = Arc::new(Hub::new(cluster, board, writer, authority.keys.clone()));
         let judge = hub.clone();
         let in_use = move |thing: &_| judge.inspect(|cluster| files::is_in_use(cluster, thing));
         Ok(Self {
             depot: Depot::new(config, store.clone(), run, in_use)?,
+            access: Access::new(config, &store, authority, hub.clone())?,
             config: Arc::new(config.clone()),
             hub,
-            gate: Arc::new(Gate::new(config)),
             tokens: Arc::default(),
             store,
+            reloader,
+            lineage,
+            epoch,
         })
-    }
-
-    pub async fn serve(self, listener: UnixListener) -> io::Result<()> {
-        tokio::spawn(self.depot.clone().keep_expiring());
-        tokio::spawn(self.depot.clone().keep_sweeping());
-        let (health, health_service) = tonic_health::server::health_reporter();
-        health.set_serving::<SchedulerServer<Self>>().await;
-        health.set_serving::<NodeLinkServer<Self>>().await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        tonic::transport::Server::builder()
-            .add_service(health_service)
-            .add_service(reflection().build_v1().map_err(io::Error::other)?)
-            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
-            .add_service(SchedulerServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE))
-            .add_service(NodeLinkServer::new(self).max_decoding_message_size(MAX_MESSAGE))
-            .serve_with_incoming(UnixListenerStream::new(listener))
-            .await
-            .map_err(io::Error::other)
     }
 
     /// Gives the core its ticks. It returns when the scheduler has been idle for long enough.
     pub async fn keep_time(&self) {
-        let mut ticks = tokio::time::interval(self.hub.inspect(|cluster| cluster.tick()));
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let activity = &self.gate.activity;
+        let activity = &self.access.activity;
         while self.config.exit_when_idle.is_none_or(|limit| activity.idle_for() < limit.0) {
-            ticks.tick().await;
-            if !self.hub.board.is_empty() {
+            self.hub.tick().await;
+            if self.hub.board.count() > 0 {
                 activity.touch();
             }
-            self.hub.tell(Event::Tick);
         }
+    }
+
+    /// Changes nothing if it fails.
+    pub fn reconfigure(&self, config: Config) -> Result<(), String> {
+        let config = Arc::new(config);
+        self.hub.ask(Event::Reconfigure(config.clone())).map_err(|it| it.message().to_owned())?;
+        self.access.reconfigure(&config);
+        Ok(())
+    }
+
+    /// How things stand, once the store has shown that it still commits.
+    pub async fn pulse(&self) -> String {
+        let _ = self.hub.settled().await;
+        let nodes = self.hub.inspect(|cluster| cluster.connected_nodes().count());
+        format!("nodes: {nodes}, applications: {}", self.hub.board.count())
     }
 
     async fn read<T: Send + 'static>(
@@ -158,11 +165,8 @@ fn optional<T: std::str::FromStr<Err: ToString>>(field: &str) -> Result<Option<T
 struct Feed<T>(mpsc::Sender<Result<T>>);
 
 impl<T: Send + 'static> Feed<T> {
-    /// Runs `produce` until it returns or the client goes away. It holds `caller` until then.
-    fn spawn<F>(
-        caller: impl Send + 'static,
-        produce: impl FnOnce(Self) -> F,
-    ) -> ReceiverStream<Result<T>>
+    /// Runs `produce` until it returns or the client goes away.
+    fn spawn<F>(produce: impl FnOnce(Self) -> F) -> Response<ReceiverStream<Result<T>>>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -175,9 +179,8 @@ impl<T: Send + 'static> Feed<T> {
                 },
                 () = sender.closed() => {}
             }
-            drop(caller);
         });
-        receiver.into()
+        Response::new(receiver.into())
     }
 
     async fn send(&self, message: T) -> Result<()> {

@@ -2,23 +2,26 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use heddle_proto::{ApplicationId, Timestamp, v1};
+use heddle_proto::{ApplicationId, Timestamp, UserName, v1};
 use prost::Message;
 use redb::{ReadableTable, ReadableTableMetadata, Table, WriteTransaction};
 
 use super::{
     Result, Store,
-    tables::{APPLICATIONS, ENDED, Id, Json, LAST, LIVE, TOKENS, decode, id, key},
+    tables::{APPLICATIONS, Cbor, ENDED, Id, LAST, LIVE, TOKENS, decode, encode, id, key},
 };
-use crate::{cluster::Application, config};
+use crate::{
+    cluster::{Application, Spec},
+    config,
+};
 
 /// The tables, open for writing.
 pub struct Applications<'t> {
-    all: Table<'t, Id, Json>,
+    all: Table<'t, Id, Cbor>,
     live: Table<'t, Id, &'static [u8]>,
     ended: Table<'t, (u64, Id), ()>,
-    tokens: Table<'t, (u32, &'static str), Id>,
-    last: Table<'t, u32, Id>,
+    tokens: Table<'t, (&'static str, &'static str), Id>,
+    last: Table<'t, &'static str, Id>,
 }
 
 impl<'t> Applications<'t> {
@@ -36,29 +39,29 @@ impl<'t> Applications<'t> {
         decode(self.all.get(key(id))?)
     }
 
-    pub fn live(&self) -> Result<Vec<(Application, v1::ContainerSpec)>> {
+    pub fn live(&self) -> Result<Vec<(Application, Spec)>> {
         let mut live = Vec::new();
         for entry in self.live.iter()? {
             let (key, spec) = entry?;
             let spec = v1::ContainerSpec::decode(spec.value())?;
-            live.extend(self.get(id(key.value()))?.map(|application| (application, spec)));
+            live.extend(self.get(id(key.value()))?.map(|application| (application, spec.into())));
         }
         Ok(live)
     }
 
     pub fn add(&mut self, application: &Application, spec: &v1::ContainerSpec) -> Result<()> {
-        let (key, request) = (key(application.id()), &application.request);
+        let (key, request) = (key(application.id), &application.request);
         self.live.insert(key, &*spec.encode_to_vec())?;
-        self.last.insert(request.submitter, key)?;
+        self.last.insert(request.submitter.as_str(), key)?;
         if let Some(token) = &request.token {
-            self.tokens.insert((request.submitter, token.as_str()), key)?;
+            self.tokens.insert((request.submitter.as_str(), token.as_str()), key)?;
         }
         self.update(application)
     }
 
     pub fn update(&mut self, application: &Application) -> Result<()> {
-        let key = key(application.id());
-        self.all.insert(key, &*serde_json::to_vec(application)?)?;
+        let key = key(application.id);
+        self.all.insert(key, &*encode(application)?)?;
         if let Some(end) = application.end {
             self.live.remove(key)?;
             self.ended.insert((end.at.0, key), ())?;
@@ -66,28 +69,26 @@ impl<'t> Applications<'t> {
         Ok(())
     }
 
-    /// Forgets up to `most` of the longest ended, and says how many.
+    /// Forgets the application that ended longest ago, if it is due, and returns it.
     pub fn prune(
         &mut self,
         bounds: &config::Applications,
         now: Timestamp,
-        most: usize,
-    ) -> Result<usize> {
+    ) -> Result<Option<Application>> {
         let cutoff = now - bounds.keep_ended.0;
-        for pruned in 0..most {
-            let oldest = self.ended.first()?.map(|(oldest, _)| oldest.value());
-            let too_many = self.ended.len()? > bounds.max_ended;
-            let Some((at, key)) = oldest.filter(|&(at, _)| too_many || at < cutoff.0) else {
-                return Ok(pruned);
-            };
-            self.ended.remove((at, key))?;
-            if let Some(Application { request, .. }) = decode(self.all.remove(key)?)?
-                && let Some(token) = &request.token
-            {
-                self.tokens.remove((request.submitter, token.as_str()))?;
-            }
+        let oldest = self.ended.first()?.map(|(oldest, _)| oldest.value());
+        let too_many = self.ended.len()? > bounds.max_ended;
+        let Some((at, key)) = oldest.filter(|&(at, _)| too_many || at < cutoff.0) else {
+            return Ok(None);
+        };
+        self.ended.remove((at, key))?;
+        let application: Option<Application> = decode(self.all.remove(key)?)?;
+        if let Some(Application { request, .. }) = &application
+            && let Some(token) = &request.token
+        {
+            self.tokens.remove((request.submitter.as_str(), token.as_str()))?;
         }
-        Ok(most)
+        Ok(application)
     }
 }
 
@@ -96,13 +97,13 @@ impl Store {
         decode(self.snapshot()?.open_table(APPLICATIONS)?.get(key(id))?)
     }
 
-    pub fn by_token(&self, submitter: u32, token: &str) -> Result<Option<ApplicationId>> {
+    pub fn by_token(&self, submitter: &UserName, token: &str) -> Result<Option<ApplicationId>> {
         let tokens = self.snapshot()?.open_table(TOKENS)?;
-        Ok(tokens.get((submitter, token))?.map(|key| id(key.value())))
+        Ok(tokens.get((submitter.as_str(), token))?.map(|key| id(key.value())))
     }
 
-    pub fn last(&self, submitter: u32) -> Result<Option<ApplicationId>> {
-        Ok(self.snapshot()?.open_table(LAST)?.get(submitter)?.map(|key| id(key.value())))
+    pub fn last(&self, submitter: &UserName) -> Result<Option<ApplicationId>> {
+        Ok(self.snapshot()?.open_table(LAST)?.get(submitter.as_str())?.map(|key| id(key.value())))
     }
 
     /// Newest first.
@@ -110,14 +111,14 @@ impl Store {
         &self,
         before: Option<ApplicationId>,
         limit: usize,
-        wanted: impl Fn(&Application) -> bool,
+        keep: impl Fn(Application) -> Option<Application>,
     ) -> Result<Vec<Application>> {
         let all = self.snapshot()?.open_table(APPLICATIONS)?;
         let older = all.range((Unbounded, before.map(key).map_or(Unbounded, Excluded)))?;
         older
             .rev()
-            .map(|entry| Ok(serde_json::from_slice(entry?.1.value())?))
-            .filter(|read| read.as_ref().map_or(true, &wanted))
+            .map(|entry| Ok(ciborium::from_reader(entry?.1.value())?))
+            .filter_map(|read: Result<_>| read.map(&keep).transpose())
             .take(limit)
             .collect()
     }

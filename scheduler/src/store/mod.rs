@@ -1,9 +1,11 @@
-//! What outlives the scheduler: applications, audit records and the depot's index, in one redb file.
+//! What outlives the scheduler: applications, tasks, audit records and the depot's index, in one redb file.
 //!
 //! Every call here blocks. Reads see the last commit, and never wait for the next.
 
 mod applications;
 mod chains;
+mod commit;
+mod jobs;
 mod query;
 mod records;
 mod tables;
@@ -16,32 +18,28 @@ use std::{
     fs::OpenOptions,
     hash::{BuildHasher, RandomState},
     io,
+    ops::Bound::{Excluded, Unbounded},
     os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::Arc,
 };
 
-use heddle_proto::{
-    Timestamp,
-    audit::{Chain, Flaw},
-};
+use heddle_proto::{Timestamp, audit::Flaw};
 use redb::{Database, ReadTransaction, ReadableDatabase, backends::FileBackend};
 
-use applications::Applications;
+use commit::Books;
+pub use commit::Change;
 pub use query::Cursor;
-use records::Records;
-use tables::{COUNTERS, Counters};
-use things::Things;
+use tables::{COUNTERS, Counters, SHELVES};
 pub use things::{Blob, Kind, Part, Thing};
 pub use writer::Writer;
 
-use crate::{
-    Config,
-    cluster::{Past, Write},
-};
+use crate::{Config, cluster::Past};
 
 /// The newest format that this build reads, and the one that it writes.
 const VERSION: u64 = 1;
+/// A restored copy skips so many epochs, since its original may have used the next few.
+const EPOCHS_SKIPPED: i64 = 100;
 const CACHE_BYTES: usize = 4 << 20;
 /// How much more than it adds one commit may remove, so that catching up never stalls the next.
 const PRUNE_STEP: usize = 256;
@@ -55,8 +53,12 @@ pub enum StoreError {
     TooNew(u64),
     #[error("an entry is damaged: {0}")]
     Entry(#[from] serde_json::Error),
-    #[error("a stored command is damaged: {0}")]
-    Spec(#[from] prost::DecodeError),
+    #[error("an entry is damaged: {0}")]
+    Undecodable(#[from] ciborium::de::Error<io::Error>),
+    #[error("cannot encode an entry: {0}")]
+    Unencodable(#[from] ciborium::ser::Error<io::Error>),
+    #[error("a stored command or task is damaged: {0}")]
+    Message(#[from] prost::DecodeError),
     #[error("a stored record is damaged: {0}")]
     Record(#[from] Flaw),
     #[error(transparent)]
@@ -102,69 +104,66 @@ impl Store {
     /// Begins a new run of the scheduler. This comes before any other call.
     pub fn restart(&self, now: Timestamp) -> Result<Past> {
         let transaction = self.database.begin_write()?;
-        let past = {
-            let mut counters = transaction.open_table(COUNTERS)?;
-            let version = counters.value("version")?;
-            if version > VERSION {
-                return Err(StoreError::TooNew(version));
+        let mut counters = transaction.open_table(COUNTERS)?;
+        let version = counters.value("version")?;
+        if version > VERSION {
+            return Err(StoreError::TooNew(version));
+        }
+        let start = (now.0 / 1000).max(counters.value("start")? + 1);
+        let epoch = counters.value("starts")?;
+        for (name, value) in [("version", VERSION), ("start", start), ("starts", epoch + 1)] {
+            counters.insert(name, value)?;
+        }
+        for name in ["identity", "lineage"] {
+            if counters.value(name)? == 0 {
+                counters.insert(name, RandomState::new().hash_one(now.0) | 1)?;
             }
-            let start = (now.0 / 1000).max(counters.value("start")? + 1);
-            let epoch = counters.value("starts")?;
-            for (name, value) in [("version", VERSION), ("start", start), ("starts", epoch + 1)] {
-                counters.insert(name, value)?;
-            }
-            if counters.value("identity")? == 0 {
-                counters.insert("identity", RandomState::new().hash_one(now.0) | 1)?;
-            }
-            drop(counters);
-            Things::open(&transaction)?;
-            let live = Applications::open(&transaction)?.live()?;
-            let head = Records::open(&transaction)?.head(None, Chain::Failures)?;
-            Past { start, epoch: epoch as u32, live, head }
-        };
+        }
+        drop(counters);
+        tables::create_all(&transaction)?;
+        let past = Past { start, epoch: epoch as u32, ..Books::open(&transaction)?.past()? };
         transaction.commit()?;
         Ok(past)
     }
 
-    /// A random number that tells this store from any other.
+    /// A random number that tells this store and its copies from any other.
     pub fn identity(&self) -> Result<u64> {
         self.snapshot()?.open_table(COUNTERS)?.value("identity")
     }
 
-    /// Makes `writes` durable, all or none, and applies retention. Returns whether there may be
-    /// more that is due for removal.
-    fn commit(&self, writes: &[Write], now: Timestamp) -> Result<bool> {
+    /// One that also tells it from a restored copy, whose epochs say nothing about its own.
+    pub fn lineage(&self) -> Result<u64> {
+        self.snapshot()?.open_table(COUNTERS)?.value("lineage")
+    }
+
+    /// Writes all that has been committed to a new file, without holding up any commit.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        let copy = Self::open(path, &self.config)?;
+        let transaction = copy.database.begin_write()?;
+        tables::copy_all(&self.snapshot()?, &transaction)?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn mark_restored(&self) -> Result<()> {
         let transaction = self.database.begin_write()?;
-        let mut applications = Applications::open(&transaction)?;
-        let mut records = Records::open(&transaction)?;
-        for write in writes {
-            match write {
-                Write::Submitted(application, spec) => applications.add(application, spec)?,
-                Write::Changed(application) | Write::Noted(application) => {
-                    applications.update(application)?;
-                }
-                Write::Record(author, sealed) => {
-                    let application = applications.get(sealed.record.container.application)?;
-                    let stands = records.add(author.as_ref(), sealed, application.as_ref(), now)?;
-                    // A lost node has come back with the truth.
-                    if let Some(mut application) = application.filter(|_| stands)
-                        && let Some(end) = &mut application.end
-                    {
-                        (end.cause, end.exit_status) =
-                            (sealed.record.cause, sealed.record.exit_status);
-                        applications.update(&application)?;
-                    }
-                }
+        let mut counters = transaction.open_table(COUNTERS)?;
+        counters.remove("lineage")?;
+        tables::count(&mut counters, "starts", EPOCHS_SKIPPED)?;
+        drop(counters);
+        Ok(transaction.commit()?)
+    }
+
+    /// Up to `limit` of a shelf's entries whose keys come after `after`, in order.
+    pub fn shelf(&self, shelf: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        let (shelves, mut found) = (self.snapshot()?.open_table(SHELVES)?, Vec::new());
+        for entry in shelves.range((Excluded((shelf, after)), Unbounded))?.take(limit) {
+            let (key, value) = entry?;
+            if key.value().0 != shelf {
+                break;
             }
+            found.push((key.value().1.to_owned(), value.value().to_vec()));
         }
-        let most = writes.len() + PRUNE_STEP;
-        let pruned = applications.prune(&self.config.applications, now, most)?
-            + records.prune(&self.config.audit, now, most)?;
-        drop((applications, records));
-        if pruned > 0 || !writes.is_empty() {
-            transaction.commit()?;
-        }
-        Ok(pruned >= most)
+        Ok(found)
     }
 
     fn snapshot(&self) -> Result<ReadTransaction> {

@@ -1,7 +1,7 @@
 //! Finds audit records, by the narrowest index that a filter allows.
 
 use heddle_proto::{
-    ApplicationId,
+    ApplicationId, ContainerId,
     audit::{Chain, Sealed},
     v1::RecordFilter,
 };
@@ -11,7 +11,8 @@ use super::{
     Result, Store,
     records::ARRIVALS,
     tables::{
-        Arrival, BY_APPLICATION, BY_CHAIN, COUNTERS, Counters, Entry, RECORDS, chain_key, key,
+        Arrival, BY_APPLICATION, BY_CHAIN, BY_CONTAINER, COUNTERS, Counters, Entry, RECORDS,
+        chain_key, container_key, key,
     },
 };
 
@@ -45,15 +46,23 @@ impl Store {
         Ok(Query { entries: snapshot.open_table(RECORDS)?, snapshot, filter })
     }
 
-    /// The record that stands for each of an application's containers that has ended.
-    pub fn records_of(&self, application: ApplicationId) -> Result<Vec<Sealed>> {
+    /// The records that stand for an application's `most` latest containers to end, oldest first.
+    pub fn records_of(&self, application: ApplicationId, most: usize) -> Result<Vec<Sealed>> {
         let filter = RecordFilter { application: application.to_string(), ..Default::default() };
         let query = self.query(&filter)?;
-        let read = |arrival: Result<Arrival>| query.read(arrival?);
-        query
-            .candidates(Cursor::default())?
-            .filter_map(|arrival| read(arrival).transpose())
-            .collect()
+        let newest = query.candidates(Cursor::default())?.rev();
+        let mut records: Vec<_> = query.standing(newest).take(most).collect::<Result<_>>()?;
+        records.reverse();
+        Ok(records)
+    }
+
+    /// The record that stands for a container.
+    pub fn record_of(&self, container: ContainerId) -> Result<Option<Sealed>> {
+        let (filter, id) = (RecordFilter::default(), container_key(container));
+        let query = self.query(&filter)?;
+        let index = query.snapshot.open_table(BY_CONTAINER)?;
+        let range = index.range((id, 0)..=(id, Arrival::MAX))?;
+        query.standing(range.map(|entry| Ok(entry?.0.value().1))).next().transpose()
     }
 }
 
@@ -98,6 +107,13 @@ impl Query<'_> {
         } else {
             Box::new(self.entries.range_owned(from..)?.map(|entry| Ok(entry?.0.value())))
         })
+    }
+
+    fn standing(
+        &self,
+        arrivals: impl Iterator<Item = Result<Arrival>>,
+    ) -> impl Iterator<Item = Result<Sealed>> {
+        arrivals.filter_map(|arrival| arrival.and_then(|arrival| self.read(arrival)).transpose())
     }
 
     fn read(&self, arrival: Arrival) -> Result<Option<Sealed>> {

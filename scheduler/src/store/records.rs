@@ -10,11 +10,12 @@ use super::{
     Result,
     chains::ChainCopy,
     tables::{
-        Arrival, Author, BY_APPLICATION, BY_CHAIN, CHAINS, COUNTERS, Counters, Entry, Id, Json,
-        RECORDS, author_key, chain_key, decode, key,
+        Arrival, Author, BY_APPLICATION, BY_CHAIN, BY_CONTAINER, CHAINS, COUNTERS, Cbor,
+        ContainerKey, Counters, Entry, Id, RECORDS, author_key, chain_key, container_key, count,
+        decode, encode,
     },
 };
-use crate::{cluster::Application, config::Audit};
+use crate::Audit;
 
 /// The counter of records that have ever been stored.
 pub const ARRIVALS: &str = "arrivals";
@@ -23,8 +24,9 @@ pub const ARRIVALS: &str = "arrivals";
 pub struct Records<'t> {
     entries: Table<'t, Arrival, Entry>,
     by_application: Table<'t, (Id, Arrival), ()>,
-    by_chain: Table<'t, (u8, Arrival), (u64, Id)>,
-    chains: Table<'t, (Author, u8), Json>,
+    by_container: Table<'t, (ContainerKey, Arrival), ()>,
+    by_chain: Table<'t, (u8, Arrival), (u64, ContainerKey)>,
+    chains: Table<'t, (Author, u8), Cbor>,
     counters: Table<'t, &'static str, u64>,
 }
 
@@ -44,6 +46,7 @@ impl<'t> Records<'t> {
         Ok(Self {
             entries: transaction.open_table(RECORDS)?,
             by_application: transaction.open_table(BY_APPLICATION)?,
+            by_container: transaction.open_table(BY_CONTAINER)?,
             by_chain: transaction.open_table(BY_CHAIN)?,
             chains: transaction.open_table(CHAINS)?,
             counters: transaction.open_table(COUNTERS)?,
@@ -55,13 +58,13 @@ impl<'t> Records<'t> {
     }
 
     /// Every new record is kept, since its chain needs it. But only one stands for a container:
-    /// the first from the node that it was placed on, or failing that the scheduler's. Returns
-    /// whether this is now the one.
+    /// the first from the node that it was placed on, or failing that the scheduler's. Where none does
+    /// yet, this one stands if it is `expected`. Returns whether this is now the one.
     pub fn add(
         &mut self,
         author: Option<&NodeName>,
         sealed: &Sealed,
-        application: Option<&Application>,
+        expected: bool,
         now: Timestamp,
     ) -> Result<bool> {
         let rivals = self.rivals(sealed)?;
@@ -75,28 +78,23 @@ impl<'t> Records<'t> {
                 true
             }
             Some(_) => false,
-            None => application.is_none_or(|application| {
-                application.container == sealed.record.container
-                    && application.node() == sealed.record.node.as_ref()
-            }),
+            None => expected,
         };
         self.append(author_key(author), sealed, stands, now).map(|()| stands)
     }
 
     fn rivals(&self, sealed: &Sealed) -> Result<Vec<Rival>> {
-        let id = key(sealed.record.container.application);
+        let id = container_key(sealed.record.container);
         let mut rivals = Vec::new();
-        for indexed in self.by_application.range((id, 0)..=(id, Arrival::MAX))? {
+        for indexed in self.by_container.range((id, 0)..=(id, Arrival::MAX))? {
             let (_, arrival) = indexed?.0.value();
             let Some(entry) = self.entries.get(arrival)? else { continue };
             let (author, followed, stands, line) = entry.value();
             let Ok(Sealed { record, line, .. }) = Sealed::open(line) else { continue };
-            if record.container == sealed.record.container {
-                let unreported = author.is_empty() && record.gaps.contains(&Gap::NoReport);
-                let stands_in_for = record.node.filter(|_| unreported);
-                let author = author.to_owned();
-                rivals.push(Rival { arrival, author, followed, stands, line, stands_in_for });
-            }
+            let unreported = author.is_empty() && record.gaps.contains(&Gap::NoReport);
+            let stands_in_for = record.node.filter(|_| unreported);
+            let author = author.to_owned();
+            rivals.push(Rival { arrival, author, followed, stands, line, stands_in_for });
         }
         Ok(rivals)
     }
@@ -108,13 +106,14 @@ impl<'t> Records<'t> {
         stands: bool,
         now: Timestamp,
     ) -> Result<()> {
-        let (id, chain) = (key(sealed.record.container.application), sealed.link.chain);
+        let (id, chain) = (container_key(sealed.record.container), sealed.link.chain);
         let followed = self.change_copy(author, chain, |copy| copy.extend(sealed, now))?;
-        let arrival = self.count(ARRIVALS, 1)?;
+        let arrival = count(&mut self.counters, ARRIVALS, 1)?;
         self.entries.insert(arrival, (author, followed, stands, &*sealed.line))?;
-        self.by_application.insert((id, arrival), ())?;
+        self.by_application.insert((id.0, arrival), ())?;
+        self.by_container.insert((id, arrival), ())?;
         self.by_chain.insert((chain_key(chain), arrival), (now.0, id))?;
-        self.count(size_counter(chain), sealed.line.len() as i64)?;
+        count(&mut self.counters, size_counter(chain), sealed.line.len() as i64)?;
         Ok(())
     }
 
@@ -139,21 +138,22 @@ impl<'t> Records<'t> {
         Ok(pruned)
     }
 
-    fn oldest(&self, chain: Chain) -> Result<Option<(Arrival, Timestamp, Id)>> {
+    fn oldest(&self, chain: Chain) -> Result<Option<(Arrival, Timestamp, ContainerKey)>> {
         let chain = chain_key(chain);
         let first = self.by_chain.range((chain, 0)..=(chain, Arrival::MAX))?.next().transpose()?;
         Ok(first.map(|(key, value)| (key.value().1, Timestamp(value.value().0), value.value().1)))
     }
 
-    fn remove(&mut self, chain: Chain, arrival: Arrival, id: Id) -> Result<()> {
+    fn remove(&mut self, chain: Chain, arrival: Arrival, id: ContainerKey) -> Result<()> {
         self.by_chain.remove((chain_key(chain), arrival))?;
-        self.by_application.remove((id, arrival))?;
+        self.by_application.remove((id.0, arrival))?;
+        self.by_container.remove((id, arrival))?;
         let removed = self.entries.remove(arrival)?.map(|entry| {
             let (author, _, _, line) = entry.value();
             (author.to_owned(), line.len() as i64)
         });
         if let Some((author, size)) = removed {
-            self.count(size_counter(chain), -size)?;
+            count(&mut self.counters, size_counter(chain), -size)?;
             self.change_copy(&author, chain, ChainCopy::drop_oldest)?;
         }
         Ok(())
@@ -171,14 +171,8 @@ impl<'t> Records<'t> {
     ) -> Result<T> {
         let mut copy = self.copy(author, chain)?;
         let result = change(&mut copy);
-        self.chains.insert((author, chain_key(chain)), &*serde_json::to_vec(&copy)?)?;
+        self.chains.insert((author, chain_key(chain)), &*encode(&copy)?)?;
         Ok(result)
-    }
-
-    fn count(&mut self, counter: &str, change: i64) -> Result<u64> {
-        let value = self.counters.value(counter)?.saturating_add_signed(change);
-        self.counters.insert(counter, value)?;
-        Ok(value)
     }
 }
 

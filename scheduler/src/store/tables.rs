@@ -1,8 +1,8 @@
 //! The stored format. A change to it needs a new version.
 
-use heddle_proto::{ApplicationId, NodeName, audit::Chain};
-use redb::{ReadableTable, TableDefinition as Table};
-use serde::de::DeserializeOwned;
+use heddle_proto::{ApplicationId, ContainerId, NodeName, audit::Chain};
+use redb::{ReadTransaction, ReadableTable, TableDefinition as Table, WriteTransaction};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::Result;
 
@@ -10,7 +10,10 @@ use super::Result;
 pub type Id = (u64, u32);
 /// A record's place among all records, in the order that they came, from 1.
 pub type Arrival = u64;
-pub type Json = &'static [u8];
+/// A container's application, attempt, epoch and number.
+pub type ContainerKey = (Id, u32, u32, u64);
+pub type Cbor = &'static [u8];
+pub type Protobuf = &'static [u8];
 /// The node whose chain a record is in. Empty for the scheduler's own.
 pub type Author = &'static str;
 /// A record's author; whether it followed the head of its chain; whether it is the one that
@@ -27,32 +30,81 @@ pub type PartKey = (ThingKey, &'static [u8], u64);
 /// A part's blob, its length, and its size as stored.
 pub type PartValue = (BlobKey, u64, u64);
 
-pub const COUNTERS: Table<&str, u64> = Table::new("counters");
+/// Defines the tables, and what is done to all of them.
+macro_rules! tables {
+    ($($(#[$doc:meta])* $table:ident $name:literal: $key:ty => $value:ty;)+) => {
+        $($(#[$doc])* pub const $table: Table<$key, $value> = Table::new($name);)+
 
-pub const APPLICATIONS: Table<Id, Json> = Table::new("applications");
-/// The `ContainerSpec` of each application that has not ended.
-pub const LIVE: Table<Id, &[u8]> = Table::new("live");
-/// Ended applications, by the time of their end.
-pub const ENDED: Table<(u64, Id), ()> = Table::new("ended");
-/// By submitter and token.
-pub const TOKENS: Table<(u32, &str), Id> = Table::new("tokens");
-/// Each submitter's newest application.
-pub const LAST: Table<u32, Id> = Table::new("last");
+        pub fn create_all(to: &WriteTransaction) -> Result<()> {
+            $(to.open_table($table)?;)+
+            Ok(())
+        }
 
-pub const RECORDS: Table<Arrival, Entry> = Table::new("records");
-pub const BY_APPLICATION: Table<(Id, Arrival), ()> = Table::new("records_by_application");
-/// When each record came, and its application, with failures apart from successes.
-pub const BY_CHAIN: Table<(u8, Arrival), (u64, Id)> = Table::new("records_by_chain");
-pub const CHAINS: Table<(Author, u8), Json> = Table::new("chains");
+        pub fn copy_all(from: &ReadTransaction, to: &WriteTransaction) -> Result<()> {
+            $(let mut copy = to.open_table($table)?;
+            for entry in from.open_table($table)?.iter()? {
+                let (key, value) = entry?;
+                copy.insert(key.value(), value.value())?;
+            })+
+            Ok(())
+        }
+    };
+}
 
-/// Each thing's owner, its last use, and what it counts for.
-pub const THINGS: Table<ThingKey, (&str, u64, u64)> = Table::new("things");
-/// What each thing counts for, by account and last use.
-pub const BY_USE: Table<(Account, u64, ThingKey), u64> = Table::new("things_by_use");
-pub const USAGE: Table<Account, u64> = Table::new("usage");
-pub const PARTS: Table<PartKey, PartValue> = Table::new("parts");
-/// The blobs that some part is in. Any other is a leftover.
-pub const BLOBS: Table<BlobKey, ()> = Table::new("blobs");
+tables! {
+    COUNTERS "counters": &str => u64;
+    /// Small things that need no table of their own, by shelf and key.
+    SHELVES "shelves": (&str, &str) => &[u8];
+
+    APPLICATIONS "applications": Id => Cbor;
+    /// The `ContainerSpec` of each application that has not ended.
+    LIVE "live": Id => Protobuf;
+    /// Ended applications, by the time of their end.
+    ENDED "ended": (u64, Id) => ();
+    /// By submitter and token.
+    TOKENS "tokens": (&str, &str) => Id;
+    /// Each submitter's newest application.
+    LAST "last": &str => Id;
+    /// The containers that have no record yet.
+    CONTAINERS "containers": ContainerKey => Cbor;
+
+    /// Each live job's `AddTasksRequest`s, by their first index.
+    TASKS "tasks": (Id, u64) => Protobuf;
+    /// For those that carry items, how many there are and how many of them have no result yet.
+    UNFINISHED "unfinished": (Id, u64) => (u64, u64);
+    /// The container that each task which must never run twice was handed to.
+    HANDED "handed": (Id, u64) => ContainerKey;
+    /// Batches of `TaskResult`s, by how many came before.
+    RESULTS "results": (Id, u64) => Protobuf;
+    /// How many bytes of output each batch holds, by its job's submitter.
+    BULK "results_bulk": (&str, Id, u64) => u64;
+    /// The sum of those, for each submitter.
+    BULK_TOTALS "results_bulk_totals": &str => u64;
+
+    RECORDS "records": Arrival => Entry;
+    BY_APPLICATION "records_by_application": (Id, Arrival) => ();
+    BY_CONTAINER "records_by_container": (ContainerKey, Arrival) => ();
+    /// When each record came, and its container, with failures apart from successes.
+    BY_CHAIN "records_by_chain": (u8, Arrival) => (u64, ContainerKey);
+    CHAINS "chains": (Author, u8) => Cbor;
+
+    /// Each thing's owner, its last use, and what it counts for.
+    THINGS "things": ThingKey => (&str, u64, u64);
+    /// What each thing counts for, by account and last use.
+    BY_USE "things_by_use": (Account, u64, ThingKey) => u64;
+    USAGE "usage": Account => u64;
+    PARTS "parts": PartKey => PartValue;
+    /// The blobs that some part is in. Any other is a leftover.
+    BLOBS "blobs": BlobKey => ();
+}
+
+pub fn container_key(id: ContainerId) -> ContainerKey {
+    (key(id.application), id.attempt, id.epoch, id.number)
+}
+
+pub fn container_id((application, attempt, epoch, number): ContainerKey) -> ContainerId {
+    ContainerId { application: id(application), attempt, epoch, number }
+}
 
 pub fn key(id: ApplicationId) -> Id {
     (id.cluster, id.sequence)
@@ -73,8 +125,21 @@ pub fn author_key(author: Option<&NodeName>) -> &str {
     author.map_or("", NodeName::as_str)
 }
 
-pub fn decode<T: DeserializeOwned>(json: Option<redb::AccessGuard<Json>>) -> Result<Option<T>> {
-    Ok(json.map(|json| serde_json::from_slice(json.value())).transpose()?)
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut cbor = Vec::new();
+    ciborium::into_writer(value, &mut cbor)?;
+    Ok(cbor)
+}
+
+pub fn decode<T: DeserializeOwned>(cbor: Option<redb::AccessGuard<Cbor>>) -> Result<Option<T>> {
+    Ok(cbor.map(|cbor| ciborium::from_reader(cbor.value())).transpose()?)
+}
+
+/// Adds to a counter, and returns its new value.
+pub fn count(counters: &mut redb::Table<&'static str, u64>, name: &str, by: i64) -> Result<u64> {
+    let value = counters.value(name)?.saturating_add_signed(by);
+    counters.insert(name, value)?;
+    Ok(value)
 }
 
 pub trait Counters: ReadableTable<&'static str, u64> {

@@ -12,7 +12,7 @@ use std::{
 
 use heddle_proto::Timestamp;
 
-use super::{Result, Store};
+use super::{Change, Result, Store};
 use crate::cluster::Write;
 
 const MAX_BATCH: usize = 1024;
@@ -24,8 +24,8 @@ const PRUNE_PERIOD: Duration = Duration::from_secs(60);
 type Action = Box<dyn FnOnce() + Send>;
 
 enum Job {
-    Commit(Vec<Write>, Action),
-    Note(Vec<Write>),
+    Commit(Vec<Change>, Action),
+    Note(Vec<Change>),
     Close,
 }
 
@@ -52,8 +52,10 @@ impl Writer {
 
     /// Runs `action` once `writes` and all before them are durable, and after earlier actions.
     /// If the store fails first, it is dropped.
-    pub fn commit(&self, mut writes: Vec<Write>, action: impl FnOnce() + Send + 'static) {
-        if !writes.is_empty() && writes.iter().all(|write| matches!(write, Write::Noted(_))) {
+    pub fn commit(&self, mut writes: Vec<Change>, action: impl FnOnce() + Send + 'static) {
+        if !writes.is_empty()
+            && writes.iter().all(|write| matches!(write, Change::Core(Write::Noted(_))))
+        {
             let _ = self.jobs.send(Job::Note(std::mem::take(&mut writes)));
         }
         if writes.is_empty() && self.backlog() == 0 {

@@ -15,7 +15,7 @@ pub use source::{Ask, Patience, Pieces, Source};
 
 use super::{
     Feed, Result, Service, quoted, require,
-    target::{Found, Subject},
+    target::{Focus, Subject},
 };
 use crate::store::Thing;
 
@@ -94,16 +94,16 @@ impl Service {
 
     pub(super) async fn feed_log(
         self,
-        mut found: Found,
+        mut focus: Focus,
         request: v1::ReadLogRequest,
         feed: Feed<v1::Chunk>,
     ) -> Result<()> {
         let v1::ReadLogRequest { name, mut offset, limit, follow, .. } = request;
         let end = if limit == 0 { u64::MAX } else { offset.saturating_add(limit) };
-        let mut source = Source::new(self, found.now()?.container);
+        let mut source = Source::new(self, focus.now()?.container);
         while offset < end {
             // Seen before the read, so that the last read comes after the last write.
-            let subject = found.now()?;
+            let subject = focus.now()?;
             let is_final = subject.has_ended || !follow;
             let read = read_log(&mut source, &subject, &name, offset).await;
             let Pieces { pieces, more } = if is_final { read? } else { read.unwrap_or_default() };
@@ -114,7 +114,7 @@ impl Service {
             }
             match (more, is_final) {
                 (true, _) => {}
-                (false, false) => found.pause(FOLLOW_PERIOD).await,
+                (false, false) => focus.pause(FOLLOW_PERIOD).await,
                 (false, true) => return check_whole(&subject, &name, offset, end),
             }
         }

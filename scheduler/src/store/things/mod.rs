@@ -10,8 +10,7 @@ use heddle_proto::{Bytes, ContainerId, Timestamp, UserName};
 use redb::{Durability, ReadableTable};
 use serde::{Deserialize, Serialize};
 
-pub use books::Things;
-use books::{part_at, parts_from};
+use books::{Things, part_at, parts_from};
 
 use super::{
     PRUNE_STEP, Result, Store,
@@ -26,8 +25,13 @@ const BLOCK: u64 = 4096;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Thing {
-    Upload { submitter: u32, sha256: String },
+    Upload {
+        submitter: UserName,
+        sha256: String,
+    },
     Results(ContainerId),
+    /// Those of one of a warm container's tasks, by its number there.
+    TaskResults(ContainerId, u64),
     Logs(ContainerId),
 }
 
@@ -62,7 +66,7 @@ impl Thing {
     pub fn kind(&self) -> Kind {
         match self {
             Self::Upload { .. } => Kind::Uploads,
-            Self::Results(_) => Kind::Results,
+            Self::Results(_) | Self::TaskResults(..) => Kind::Results,
             Self::Logs(_) => Kind::Logs,
         }
     }
@@ -159,7 +163,7 @@ impl Store {
         for thing in &due {
             let application = match thing {
                 Thing::Results(of) | Thing::Logs(of) => applications.get(of.application)?,
-                Thing::Upload { .. } => None,
+                Thing::TaskResults(..) | Thing::Upload { .. } => None,
             };
             // Its end may not be stored yet, and then the store has it as live.
             let ended = application.map(|it| it.end.map_or(now, |end| end.at));
