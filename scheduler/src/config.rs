@@ -2,8 +2,10 @@
 
 use std::{fmt, path::PathBuf};
 
-use heddle_proto::{Bytes, Span};
+use heddle_proto::{Bytes, Span, audit::Retention};
 use serde::{Deserialize, Serialize};
+
+const SHORTEST_TIMEOUT: Span = Span::millis(100);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,8 +23,10 @@ pub struct Config {
     /// How long a node may be silent before its containers are given up.
     pub node_timeout: Span,
     pub applications: Applications,
-    pub audit: Audit,
+    /// Of the scheduler's copy of the audit records, over all nodes.
+    pub audit: Retention,
     pub depot: Depot,
+    pub reuse: crate::reuse::Settings,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,16 +36,6 @@ pub struct Applications {
     pub max_live_per_user: usize,
     pub keep_ended: Span,
     pub max_ended: u64,
-}
-
-/// Retention of the scheduler's copy of the audit records, over all nodes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Audit {
-    pub keep_failures: Span,
-    pub keep_successes: Span,
-    pub max_failures_size: Bytes,
-    pub max_successes_size: Bytes,
 }
 
 /// Uploads, results and aggregated logs.
@@ -84,6 +78,32 @@ impl fmt::Debug for S3 {
     }
 }
 
+impl Config {
+    /// The settings that a reload cannot change.
+    pub const NEEDS_RESTART: &[&str] = &[
+        "state_dir",
+        "socket",
+        "listen",
+        "advertise",
+        "authority",
+        "exit_when_idle",
+        "applications.keep_ended",
+        "applications.max_ended",
+        "audit",
+        "depot",
+    ];
+
+    /// The first setting that makes no sense, and what is wrong with it.
+    pub fn fault(&self) -> Option<String> {
+        let timeouts = [("lease", self.lease), ("node_timeout", self.node_timeout)];
+        let too_short = timeouts.into_iter().find(|(_, span)| *span < SHORTEST_TIMEOUT);
+        too_short
+            .map(|(key, _)| format!("{key} is too short: set it to {SHORTEST_TIMEOUT} or more"))
+            .or_else(|| self.reuse.check().err().map(|fault| fault.to_string()))
+            .or_else(|| self.sharing().fault())
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -95,8 +115,9 @@ impl Default for Config {
             lease: Span::secs(10),
             node_timeout: Span::secs(30),
             applications: Applications::default(),
-            audit: Audit::default(),
+            audit: Retention::default(),
             depot: Depot::default(),
+            reuse: Default::default(),
         }
     }
 }
@@ -104,17 +125,6 @@ impl Default for Config {
 impl Default for Applications {
     fn default() -> Self {
         Self { max_live_per_user: 10_000, keep_ended: Span::days(7), max_ended: 100_000 }
-    }
-}
-
-impl Default for Audit {
-    fn default() -> Self {
-        Self {
-            keep_failures: Span::days(30),
-            keep_successes: Span::days(7),
-            max_failures_size: Bytes::gib(4),
-            max_successes_size: Bytes::gib(1),
-        }
     }
 }
 

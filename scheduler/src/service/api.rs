@@ -8,12 +8,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Streaming};
 
 use super::{
-    Feed, Reply, Result, Service, attach::Attachment, audit, files, invalid, logs, optional,
-    stopping, tasks,
+    Feed, Reply, Result, Service, attach::Attachment, audit, checks, files, invalid, logs,
+    optional, stopping, tasks,
 };
 use crate::{
     access::{self, Caller},
     cluster::{Answer, Event, Kill},
+    rm::Size,
 };
 
 const MAX_REASON: usize = 1024;
@@ -217,8 +218,10 @@ impl Scheduler for Service {
     }
 
     async fn fit(&self, request: Request<v1::FitRequest>) -> Reply<v1::FitResponse> {
-        let fit = self.hub.inspect(|cluster| cluster.rm().fit(request.get_ref()));
-        fit.map(Response::new).map_err(invalid)
+        let v1::FitRequest { resources, counts } = request.into_inner();
+        checks::counts(&counts).map_err(invalid)?;
+        let asked = Size { resources: resources.into(), counts };
+        Ok(Response::new(self.hub.inspect(|cluster| cluster.rm().fit(&asked))))
     }
 
     async fn get_cluster(

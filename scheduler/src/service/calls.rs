@@ -120,7 +120,9 @@ impl Service {
         let gone = || CallError::Gone(node.clone());
         while self.open_link(node).is_none() {
             match self.hub.inspect(|cluster| cluster.node_state(node)) {
-                Some(NodeState::Lost | NodeState::Shutdown) => return Err(gone()),
+                Some(NodeState::Lost | NodeState::Shutdown | NodeState::Decommissioned) => {
+                    return Err(gone());
+                }
                 Some(_) => news.changed().await.map_err(|_| gone())?,
                 // It may not have found the scheduler yet since that started.
                 None => {

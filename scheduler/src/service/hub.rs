@@ -104,7 +104,7 @@ impl Hub {
         let Effects { writes, outputs, answer } = cluster.handle(Timestamp::now(), event)?;
         accepted();
         self.carry_out(writes, outputs);
-        let (due, (alarm, bell)) = (Instant::now() + cluster.tick(), &self.alarm);
+        let (due, (alarm, bell)) = (Instant::now() + cluster.next_tick(), &self.alarm);
         if due < *lock(alarm) {
             *lock(alarm) = due;
             bell.notify_one();
@@ -116,7 +116,7 @@ impl Hub {
     pub async fn tick(&self) {
         let (alarm, bell) = &self.alarm;
         let due = || *lock(alarm);
-        *lock(alarm) = Instant::now() + self.inspect(Cluster::tick);
+        *lock(alarm) = Instant::now() + self.inspect(Cluster::next_tick);
         while timeout_at(due(), bell.notified()).await.is_ok() {}
         self.tell(Event::Tick);
     }

@@ -18,7 +18,7 @@ use crate::{access, cluster::Report, store::Thing};
 
 /// How many heartbeats in a row a node misses before it is lost.
 const HEARTBEATS: u64 = 5;
-const MAX_NAMES: usize = 64;
+const MAX_LABELS: usize = 64;
 
 type Inbox = Streaming<v1::NodeMessage>;
 
@@ -101,8 +101,8 @@ fn check_offer(register: &v1::Register) -> Result<(), String> {
         format!("{} offers {capacity}, and must offer some of each", register.name)
     })?;
     checks::words("racks", Some(&register.rack).into_iter().filter(|it| !it.is_empty()), 1)?;
-    checks::words("labels", register.labels.iter(), MAX_NAMES)?;
-    checks::words("countable resources", register.counts.keys(), MAX_NAMES)
+    checks::words("labels", register.labels.iter(), MAX_LABELS)?;
+    checks::counts(&register.counts)
 }
 
 impl Service {

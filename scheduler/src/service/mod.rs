@@ -78,7 +78,7 @@ impl Service {
         let board = Board::default();
         past.live.iter().for_each(|(application, _)| board.add(application.clone()));
         let cluster = Cluster::new(config, past, Timestamp::now())
-            .map_err(|refusal| Error::Settings(refusal.to_string()))?;
+            .map_err(|refusal| Error::Setting(refusal.to_string()))?;
         let authority = Arc::new(Authority::open(config, &store)?);
         let hub = Arc::new(Hub::new(cluster, board, writer, authority.keys.clone()));
         let judge = hub.clone();

@@ -78,11 +78,10 @@ impl<'t> Books<'t> {
     }
 
     pub fn past(&self) -> Result<Past> {
-        let mut past = Past {
-            live: self.applications.live()?,
-            head: self.records.head(None, Chain::Failures)?,
-            ..Past::default()
-        };
+        let mut past = Past { live: self.applications.live()?, ..Past::default() };
+        for chain in Chain::BOTH {
+            past.heads.insert(chain, self.records.head(None, chain)?);
+        }
         for (application, _) in past.live.iter().filter(|(it, _)| it.request.kind.has_tasks()) {
             past.jobs.insert(application.id, self.jobs.past(application.id)?);
         }

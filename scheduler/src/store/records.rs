@@ -2,7 +2,7 @@
 
 use heddle_proto::{
     NodeName, Timestamp,
-    audit::{Chain, Gap, Head, Sealed},
+    audit::{Chain, Gap, Head, Retention, Sealed},
 };
 use redb::{ReadableTable, Table, WriteTransaction};
 
@@ -15,7 +15,6 @@ use super::{
         decode, encode,
     },
 };
-use crate::Audit;
 
 /// The counter of records that have ever been stored.
 pub const ARRIVALS: &str = "arrivals";
@@ -119,7 +118,7 @@ impl<'t> Records<'t> {
 
     /// Removes up to `most` of the oldest of each kind, and says how many. Age runs from a record's
     /// arrival, so what remains of a chain is always its end, whatever its node's clock said.
-    pub fn prune(&mut self, bounds: &Audit, now: Timestamp, most: usize) -> Result<usize> {
+    pub fn prune(&mut self, bounds: &Retention, now: Timestamp, most: usize) -> Result<usize> {
         let mut pruned = 0;
         for (chain, keep, max_size) in [
             (Chain::Failures, bounds.keep_failures, bounds.max_failures_size),

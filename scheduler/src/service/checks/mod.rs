@@ -2,6 +2,8 @@
 
 mod files;
 
+use std::collections::BTreeMap;
+
 use heddle_proto::{Bytes, Signal, v1};
 use prost::Message;
 
@@ -44,6 +46,10 @@ pub fn place(place: &v1::Place) -> Check {
     words("preferred nodes and racks", place.nodes.iter().chain(&place.racks), MAX_HINTS)?;
     words("labels", Some(&place.label).into_iter().filter(|label| !label.is_empty()), 1)?;
     words("tags", place.tags.iter().chain(place.rules.iter().map(|rule| &rule.tag)), MAX_LIST)
+}
+
+pub fn counts(counts: &BTreeMap<String, u64>) -> Check {
+    words("countable resources", counts.keys(), MAX_LIST)
 }
 
 /// Names that end up in messages and indexes.
@@ -104,7 +110,7 @@ fn check_spec(spec: &v1::ContainerSpec) -> Check {
     require(spec.writable.len() <= MAX_LIST && spec.writable.iter().all(is_absolute), || {
         format!("--writable takes up to {MAX_LIST} absolute paths")
     })?;
-    words("countable resources", spec.counts.keys(), MAX_LIST)?;
+    counts(&spec.counts)?;
     spec.warning.iter().try_for_each(check_warning)
 }
 
