@@ -22,7 +22,11 @@ pub struct Config {
     pub lease: Span,
     /// How long a node may be silent before its containers are given up.
     pub node_timeout: Span,
+    /// The longest that anything waits for a silent node. Unset means ten times `node_timeout`.
+    pub node_patience: Option<Span>,
     pub applications: Applications,
+    pub masters: crate::cluster::MasterRules,
+    pub quarantine: crate::cluster::QuarantineRules,
     /// Of the scheduler's copy of the audit records, over all nodes.
     pub audit: Retention,
     pub depot: Depot,
@@ -114,7 +118,10 @@ impl Default for Config {
             exit_when_idle: None,
             lease: Span::secs(10),
             node_timeout: Span::secs(30),
+            node_patience: None,
             applications: Applications::default(),
+            masters: Default::default(),
+            quarantine: Default::default(),
             audit: Retention::default(),
             depot: Depot::default(),
             reuse: Default::default(),
