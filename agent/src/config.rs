@@ -1,17 +1,19 @@
 //! A node's settings. `configs/agent.toml` describes each one.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
-use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, UserName, audit::Retention};
+use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, audit::Retention};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    countable::Countable,
     health,
     localize::{
         self,
         config::{CacheSettings, FetchSettings},
     },
     logs,
+    policy::{self, Policy},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +45,10 @@ pub struct Config {
     pub probes: bool,
     /// Exit after this long with neither a scheduler nor a container.
     pub exit_when_alone: Option<Span>,
-    pub policy: Policy,
+    pub policy_file: PathBuf,
+    /// Stands in for that file.
+    pub policy: Option<Policy>,
+    pub resources: BTreeMap<String, Countable>,
     pub reserve: Reserve,
     pub containers: Containers,
     pub cache: CacheSettings,
@@ -51,15 +56,6 @@ pub struct Config {
     pub logs: logs::Settings,
     pub health: health::Settings,
     pub audit: Retention,
-}
-
-/// Whom the executor will run a command as.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Policy {
-    pub min_uid: u32,
-    pub allowed_system_users: Vec<UserName>,
-    pub banned_users: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +97,11 @@ impl Config {
     /// What a reload cannot change: the node's identity, and what its first process holds.
     pub(crate) const NEEDS_RESTART: [&str; 5] =
         ["name", "state_dir", "agent_uid", "cgroup", "probes"];
+
+    /// What the node offers of each countable resource.
+    pub fn counts(&self) -> BTreeMap<String, u64> {
+        self.resources.iter().map(|(name, it)| (name.clone(), it.units().count() as u64)).collect()
+    }
 
     pub(crate) fn localize(&self) -> localize::Settings {
         localize::Settings { cache: self.cache.clone(), fetch: self.fetch.clone() }
@@ -148,6 +149,7 @@ impl Config {
         let broken = rules.into_iter().find(|(holds, ..)| !holds);
         broken
             .map(|(_, key, problem)| (key, problem))
+            .or(self.resources.iter().find_map(|(name, it)| Some(("resources", it.fault(name)?))))
             .or(self.localize().fault())
             .or(self.logs.fault())
             .or(self.health.fault())
@@ -172,7 +174,9 @@ impl Default for Config {
             require_mode: None,
             probes: true,
             exit_when_alone: None,
-            policy: Policy::default(),
+            policy_file: policy::DEFAULT_FILE.into(),
+            policy: None,
+            resources: BTreeMap::new(),
             reserve: Reserve::default(),
             containers: Containers::default(),
             cache: CacheSettings::default(),
@@ -180,16 +184,6 @@ impl Default for Config {
             logs: logs::Settings::default(),
             health: health::Settings::default(),
             audit: Retention::default(),
-        }
-    }
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            min_uid: 1000,
-            allowed_system_users: Vec::new(),
-            banned_users: ["yarn", "mapred", "hdfs", "bin"].map(String::from).into(),
         }
     }
 }

@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 /// In the state directory.
 pub const AUDIT: &str = "audit";
 pub const PRIVATE: &str = "nmPrivate";
+pub const POOL: &str = "pool";
 /// In a local directory.
 pub const USERS: &str = "usercache";
 /// In a local directory, a user's and an application's.

@@ -14,6 +14,7 @@ mod cgroup;
 pub mod config;
 mod container;
 pub mod control;
+pub mod countable;
 mod depot;
 mod dirs;
 mod error;
@@ -27,6 +28,7 @@ mod lifeline;
 mod localize;
 mod logs;
 mod monitor;
+pub mod policy;
 mod probe;
 mod results;
 mod service;
@@ -38,6 +40,8 @@ pub use config::Config;
 pub use error::OsError;
 pub use executor::{Error, run};
 pub use host::{Check, Survey};
+#[doc(hidden)]
+pub use ipc::scrutinize_request;
 pub use uplink::IdentityFiles;
 
 /// Stays in a unit's delegated cgroup for ever, so that systemd keeps it while nodes come and go.

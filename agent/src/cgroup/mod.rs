@@ -1,5 +1,6 @@
 //! Heddle's part of the cgroup v2 hierarchy. Nothing here ever touches v1.
 
+mod devices;
 mod limits;
 mod place;
 mod stats;
@@ -16,6 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use devices::DeviceTable;
 use heddle_proto::daemon::Dir;
 use nix::poll::{PollFd, PollFlags, ppoll};
 pub use place::step_aside;

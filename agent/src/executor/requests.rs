@@ -10,7 +10,7 @@ use std::{
 
 use heddle_proto::{ContainerId, UserName, daemon::Dir, v1::OutputStream};
 
-use super::{remove::remove_tree, walk};
+use super::{descriptors, remove::remove_tree, walk};
 use crate::{
     Config,
     cgroup::Cgroup,
@@ -18,10 +18,11 @@ use crate::{
     error::{Context, OsError, OsResult},
     host::Host,
     ipc::{
-        executor::{CgroupId, Files, KeeperFiles, Launch, Limits, Reply, Request},
+        Channel,
+        executor::{CgroupId, Files, KeeperFiles, Launch, Limits, Reply, Request, Standing},
         walk::Walk,
     },
-    keeper::{self, Site},
+    keeper::{self, Admission, Site},
     sys::process::{Birth, set_priority, spawn},
 };
 
@@ -40,7 +41,12 @@ impl Handler<'_> {
                 let busy = container.and_then(|container| self.release_cgroup(container));
                 self.remove_later(busy, files, &descriptors).map(|()| None)
             }
-            Request::Walk { user, walk } => self.walk(&user, &walk, descriptors).map(|()| None),
+            Request::Walk { user, walk } => {
+                self.answer_later(descriptors, |agent| walk::run(self.site, &user, &walk, agent))
+            }
+            Request::Examine(user) => {
+                self.answer_later(descriptors, |agent| examine(self.site, &user, agent.into()))
+            }
         };
         result.map_err(|error| error.to_string())
     }
@@ -61,6 +67,7 @@ impl Handler<'_> {
                 &self.config.containers,
                 self.host.controllers(),
             )?;
+            self.site.devices.guard(cgroup, &launch.confinement.units)?;
         }
         let id =
             cgroup.as_ref().map(|cgroup| self.police(cgroup, &launch.limits, false)).transpose()?;
@@ -72,8 +79,14 @@ impl Handler<'_> {
         let keepers = self.host.cgroups.as_ref().ok().map(|tree| tree.keepers.as_fd());
         let birth = Birth { namespaces: self.site.namespaces, cgroup: keepers, keep };
         let traces = probes.map(|probes| &probes.traces);
-        spawn(birth, || keeper::run(self.site, launch, &files, cgroup.as_ref(), traces))
-            .doing("start a keeper")?;
+        let keeper = || match descriptors::check(&files, self.site) {
+            Ok(()) => keeper::run(self.site, launch, &files, cgroup.as_ref(), traces),
+            Err(error) => {
+                tracing::error!("{error}");
+                1
+            }
+        };
+        spawn(birth, keeper).doing("start a keeper")?;
         Ok(id)
     }
 
@@ -131,12 +144,15 @@ impl Handler<'_> {
         })
     }
 
-    fn walk(&self, user: &UserName, what: &Walk, descriptors: Vec<OwnedFd>) -> OsResult<()> {
-        let [agent] = <[OwnedFd; 1]>::try_from(descriptors)
-            .map_err(|_| OsError::new("start a helper", "its socket did not arrive"))?;
-        self.fork_helper(vec![agent.as_fd()], || {
-            agent.try_clone().map_or(1, |agent| walk::run(self.site, user, what, agent))
-        })
+    /// Forks a helper that answers on the socket that came with the request.
+    fn answer_later(
+        &self,
+        descriptors: Vec<OwnedFd>,
+        helper: impl FnOnce(OwnedFd) -> u8,
+    ) -> OsResult<Option<CgroupId>> {
+        let agent = descriptors::own_socket(descriptors)?;
+        self.fork_helper(vec![agent.as_fd()], || agent.try_clone().map_or(1, helper))?;
+        Ok(None)
     }
 
     /// Among the keepers, a helper is waited for when the node stops.
@@ -144,6 +160,14 @@ impl Handler<'_> {
         let cgroup = self.host.cgroups.as_ref().ok().map(|tree| tree.keepers.as_fd());
         spawn(Birth { cgroup, keep, ..Birth::default() }, helper).map(drop).doing("start a helper")
     }
+}
+
+fn examine(site: &Site, user: &UserName, agent: Channel<Standing, ()>) -> u8 {
+    let standing = Admission::of(user, site).map(|admission| match admission {
+        Admission::As(tenant) => Some(tenant.uid.as_raw()),
+        Admission::From(_) => None,
+    });
+    agent.send(&standing.map_err(|refusal| refusal.reason), &[]).is_err().into()
 }
 
 fn remove_files(site: &Site, disk: Disk, files: &Files) -> OsResult<()> {

@@ -90,10 +90,12 @@ impl<Out: Serialize, In: DeserializeOwned, Socket: AsFd> Channel<Out, In, Socket
             _ => Vec::new(),
         });
         let descriptors = descriptors.collect();
-        let message = ciborium::from_reader(&bytes[..])
-            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        Ok((message, descriptors))
+        Ok((decode(&bytes)?, descriptors))
     }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(packet: &[u8]) -> io::Result<T> {
+    ciborium::from_reader(packet).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 /// A peer that left our messages unread raises one reset, ahead of its own last words.

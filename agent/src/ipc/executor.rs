@@ -3,20 +3,29 @@
 //! The two are always the same build. Replies come in the order of the requests.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
+    fmt,
     fs::File,
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use heddle_proto::{ApplicationId, Bytes, ContainerId, Cpus, UserName};
-use serde::{Deserialize, Serialize};
+use heddle_proto::{ApplicationId, Bytes, ContainerId, Cpus, UserName, v1};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_bytes::ByteBuf;
 use tokio::sync::Mutex;
 
 use super::{AsyncChannel, Channel, Listener, walk::Walk};
 use crate::dirs::{self, Disk};
+
+/// Where a container finds its secrets, in its own view of the state directory.
+pub const SECRETS: &str = "secrets";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
@@ -29,6 +38,8 @@ pub enum Request {
     Release { container: Option<ContainerId>, files: Option<(Disk, Files)> },
     /// Lists a tenant's files, as the tenant. It comes with the socket to send them to.
     Walk { user: UserName, walk: Walk },
+    /// Says how a user would be admitted. It comes with the socket to send the [`Standing`] to.
+    Examine(UserName),
 }
 
 /// Something to remove from a local or log directory.
@@ -48,7 +59,47 @@ pub struct Launch {
     pub logs: Disk,
     /// Opened with the tenant's rights alone.
     pub cwd: Option<OsString>,
+    pub confinement: Confinement,
 }
+
+/// What the job asked for. The executor adds what its policy requires.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Confinement {
+    pub no_network: bool,
+    pub read_only: bool,
+    /// Opened with the tenant's rights alone.
+    pub writable: Vec<OsString>,
+    /// It needs a place for secrets.
+    pub secrets: bool,
+    /// It sees the node's way to the scheduler.
+    pub master: bool,
+    pub units: Units,
+}
+
+/// What a container holds of each countable resource: devices' paths, or numbers.
+pub type Units = BTreeMap<String, Vec<String>>;
+
+/// A file that only its container may read. The executor itself never sees one.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub name: OsString,
+    pub data: ByteBuf,
+}
+
+impl From<v1::InlineFile> for Secret {
+    fn from(file: v1::InlineFile) -> Self {
+        Self { name: OsString::from_vec(file.name), data: file.data.into() }
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Secret").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// The uid that a user would run under, `None` for one from the pool, or why they would not.
+pub type Standing = Result<Option<u32>, String>;
 
 /// Where a cache entry lies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -142,11 +193,27 @@ impl Executor {
         container: Option<ContainerId>,
         files: (Disk, Files),
     ) -> Result<Removal, String> {
+        self.ask_helper(Request::Release { container, files: Some(files) }).await.map(Removal)
+    }
+
+    /// How `user` would be admitted. This takes as long as the node's name service does.
+    pub async fn account(&self, user: &UserName) -> v1::Account {
+        let standing = async {
+            let helper = self.ask_helper::<Standing>(Request::Examine(user.clone())).await?;
+            helper.receive().await.map_err(|error| format!("cannot look the user up: {error}"))?
+        };
+        let (uid, refusal) = standing.await.map_or_else(|why| (None, why), |uid| (uid, "".into()));
+        v1::Account { user: user.to_string(), uid, refusal }
+    }
+
+    async fn ask_helper<T: Serialize + DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<AsyncChannel<(), T>, String> {
         let (ours, theirs) = Channel::pair()
             .and_then(|(ours, theirs)| Ok((AsyncChannel::new(ours)?, theirs)))
             .map_err(|error| format!("cannot make a channel to a helper: {error}"))?;
-        self.ask(Request::Release { container, files: Some(files) }, &[theirs.as_fd()]).await?;
-        Ok(Removal(ours))
+        self.ask(request, &[theirs.as_fd()]).await.map(|_| ours)
     }
 }
 

@@ -4,6 +4,8 @@ mod channel;
 pub mod executor;
 pub mod journal;
 pub mod keeper;
+mod scrutiny;
 pub mod walk;
 
 pub use channel::{AsyncChannel, Channel, Listener};
+pub use scrutiny::scrutinize_request;

@@ -14,11 +14,11 @@ use std::{
 
 use heddle_proto::{daemon::Dir, text};
 use rustix::{
-    fs::{Mode, fchmod, fstat, mkdirat, symlinkat},
+    fs::{CWD, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat2, symlinkat},
     io::Errno,
 };
 
-use super::{Site, tenant::Tenant};
+use super::{Site, sandbox::Secrets, tenant::Tenant};
 use crate::{
     dirs,
     error::{Context, OsError, OsResult, shown},
@@ -32,7 +32,7 @@ use crate::{
 const NAMED: usize = 5;
 
 pub struct Folder {
-    handle: OwnedFd,
+    pub handle: OwnedFd,
     pub path: PathBuf,
 }
 
@@ -47,6 +47,17 @@ impl Folder {
         let path = disk.path().join(relative);
         let handle = dirs::open_beneath(disk, relative);
         Ok(Self { handle: handle.doing(format_args!("open {}", path.display()))?, path })
+    }
+
+    fn reopen(&mut self) -> Result<(), Errno> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let handle = openat2(CWD, &self.path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let identity = |handle: &OwnedFd| fstat(handle).map(|it| (it.st_dev, it.st_ino));
+        if identity(&handle)? != identity(&self.handle)? {
+            return Err(Errno::STALE);
+        }
+        self.handle = handle;
+        Ok(())
     }
 
     /// Whatever another has put in its place is refused.
@@ -76,10 +87,12 @@ pub struct Folders {
 /// Where the command lives.
 pub struct Home {
     pub work: Folder,
+    pub tmp: Folder,
     /// Where it starts.
     pub cwd: PathBuf,
     /// Each link in the work directory, and its target.
     pub links: Vec<(OsString, PathBuf)>,
+    pub secrets: Secrets,
 }
 
 impl Folders {
@@ -124,13 +137,26 @@ impl Folders {
         Ok(())
     }
 
+    /// Opens them through the container's own mounts, once the node's are read-only.
+    pub fn reopen(&mut self) -> OsResult<()> {
+        [&mut self.tmp, &mut self.work, &mut self.logs]
+            .into_iter()
+            .try_for_each(Folder::reopen)
+            .doing("find the container's directories again")
+    }
+
     /// Root does nothing more in them after this.
-    pub fn hand_over(self, tenant: &Tenant, cwd: Option<PathBuf>) -> OsResult<Home> {
+    pub fn hand_over(
+        self,
+        tenant: &Tenant,
+        cwd: Option<PathBuf>,
+        secrets: Secrets,
+    ) -> OsResult<Home> {
         for folder in [&self.tmp, &self.work, &self.logs] {
             tenant.give(folder).doing("hand the tenant its directories")?;
         }
         let cwd = cwd.unwrap_or_else(|| self.work.path.clone());
-        Ok(Home { work: self.work, cwd, links: self.links })
+        Ok(Home { work: self.work, tmp: self.tmp, cwd, links: self.links, secrets })
     }
 }
 

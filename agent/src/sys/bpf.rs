@@ -1,4 +1,4 @@
-//! The two `bpf` commands whose descriptors aya keeps to itself.
+//! The `bpf` commands that aya lacks, or whose descriptors it keeps to itself.
 
 use std::{
     io,
@@ -28,6 +28,44 @@ pub fn open_map_read_only(id: u32) -> io::Result<OwnedFd> {
     const MAP_GET_FD_BY_ID: i32 = 14;
     const READ_ONLY: u32 = 1 << 3;
     open(MAP_GET_FD_BY_ID, [id, 0, READ_ONLY, 0])
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Instruction(u8, u8, i16, i32);
+
+impl Instruction {
+    pub fn new(code: u8, to: u8, from: u8, offset: i16, value: i32) -> Self {
+        let registers =
+            if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from };
+        Self(code, registers, offset, value)
+    }
+}
+
+/// Has `program` judge each use of a device in `cgroup`, until that is removed. The filters of the
+/// cgroups above it still hold.
+pub fn filter_devices(cgroup: BorrowedFd, program: &[Instruction]) -> io::Result<()> {
+    const PROG_LOAD: i32 = 5;
+    const PROG_ATTACH: i32 = 8;
+    const DEVICE_PROGRAM: u32 = 15;
+    const DEVICE_HOOK: u32 = 6;
+    const ALLOW_MULTI: u32 = 2;
+    #[repr(C)]
+    struct Load(u32, u32, u64, u64);
+
+    let (steps, licence) = (program.as_ptr() as u64, c"Apache-2.0".as_ptr() as u64);
+    let load = Load(DEVICE_PROGRAM, program.len() as u32, steps, licence);
+    // SAFETY: the kernel reads the struct, that many live instructions, and a string.
+    let fd = unsafe { libc::syscall(libc::SYS_bpf, PROG_LOAD, &raw const load, size_of::<Load>()) };
+    let fd = Errno::result(fd)? as i32;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let _loaded = unsafe { OwnedFd::from_raw_fd(fd) };
+    let attach = [cgroup.as_raw_fd() as u32, fd as u32, DEVICE_HOOK, ALLOW_MULTI];
+    // SAFETY: the kernel reads that many bytes of a live array, in which no pointer is set.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_bpf, PROG_ATTACH, &raw const attach, size_of_val(&attach))
+    })?;
+    Ok(())
 }
 
 /// Lets a `bytemuck` type be a map's value or a probe's constant.

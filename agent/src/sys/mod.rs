@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod filter;
+pub mod mounts;
 pub mod process;
 
 use std::{
@@ -18,10 +20,18 @@ pub fn register(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register(fd) }?)
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    Mount,
+    /// With every mount below it.
+    Tree,
+}
+
 /// Makes a mount read-only and keeps its other flags, which a remount would reset.
-pub fn make_read_only(mount: BorrowedFd) -> io::Result<()> {
+pub fn make_read_only(mount: BorrowedFd, reach: Reach) -> rustix::io::Result<()> {
+    let below = if reach == Reach::Tree { libc::AT_RECURSIVE } else { 0 };
     let change = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV,
+        attr_set: libc::MOUNT_ATTR_RDONLY,
         attr_clr: 0,
         propagation: 0,
         userns_fd: 0,
@@ -32,11 +42,25 @@ pub fn make_read_only(mount: BorrowedFd) -> io::Result<()> {
             libc::SYS_mount_setattr,
             mount.as_raw_fd(),
             c"".as_ptr(),
-            libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+            libc::AT_EMPTY_PATH | below,
             &raw const change,
             size_of_val(&change),
         )
     };
-    Errno::result(result)?;
+    Errno::result(result)
+        .map(drop)
+        .map_err(|errno| rustix::io::Errno::from_raw_os_error(errno as _))
+}
+
+/// Brings up the loopback of the network namespace that `socket` was made in.
+pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: the struct holds only integers, and a pointer that may be null.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+    // SAFETY: the kernel reads a live struct of the type that this command takes.
+    Errno::result(unsafe {
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    })?;
     Ok(())
 }

@@ -10,6 +10,8 @@ use std::{
 
 use nix::{errno::Errno, sched::CloneFlags, unistd::Pid};
 
+use super::filter;
+
 /// How a child differs from a plain `fork`.
 pub struct Birth<'a> {
     pub namespaces: CloneFlags,
@@ -60,7 +62,7 @@ fn clone(birth: &Birth) -> libc::c_long {
         args.cgroup = cgroup.as_raw_fd() as u64;
     }
     // SAFETY: without CLONE_VM or a stack this is a fork, and the caller has one thread.
-    unsafe { libc::syscall(libc::SYS_clone3, &raw mut args, size_of_val(&args)) }
+    unsafe { libc::syscall(libc::SYS_clone3, &raw mut args, size_of_val(&args), filter::pass()) }
 }
 
 fn close_all_but(keep: &[BorrowedFd]) {

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use heddle_agent::config::Reserve;
+use heddle_agent::{
+    config::Reserve,
+    policy::{self, Policy},
+};
 use heddle_proto::Span;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +57,8 @@ impl Shape {
         let exclusive = [
             ("cgroup", self.node.cgroup.is_some()),
             ("local_dirs", !self.node.local_dirs.is_empty()),
+            ("resources", self.node.resources.values().any(|it| !it.devices.is_empty())),
+            ("policy.pool", self.node.policy.as_ref().is_some_and(|it| it.pool.is_some())),
             ("log_dirs", !self.node.log_dirs.is_empty()),
         ];
         if let Some((key, _)) = exclusive.iter().find(|(_, set)| *set && self.nodes > 1) {
@@ -103,6 +108,8 @@ impl Cluster {
     /// `member`'s file of settings.
     pub(super) fn settings(&self, shape: &Shape, member: Member) -> Result<String> {
         let idle = shape.scheduler.exit_when_idle.unwrap_or(IDLE);
+        // An installed node's policy is not the local cluster's.
+        let has_no_file = shape.node.policy_file.as_os_str() == policy::DEFAULT_FILE;
         let settings = match member {
             Member::Scheduler => toml::to_string(&heddle_scheduler::Config {
                 state_dir: self.state_dir(member),
@@ -118,6 +125,7 @@ impl Cluster {
                 hide: [&shape.node.hide[..], slice::from_ref(&self.home)].concat(),
                 scheduler: self.socket(),
                 exit_when_alone: shape.node.exit_when_alone.or(Some(idle.min(ALONE))),
+                policy: shape.node.policy.clone().or(has_no_file.then(Policy::default)),
                 reserve: Reserve {
                     cpus: shape.node.reserve.cpus.or(Some(0)),
                     ..shape.node.reserve

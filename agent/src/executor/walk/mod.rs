@@ -74,8 +74,7 @@ fn list(site: &Site, user: &UserName, walk: &Walk, agent: &Arc<Agent>) -> OsResu
         }
         Root::Cwd(path) => {
             become_tenant()?;
-            let own = site.local_dirs.iter().chain(&site.log_dirs).chain([&site.state_dir]);
-            let root = find(path, walk.public, &own.cloned().collect::<Vec<_>>(), &tenant)?;
+            let root = find(path, walk.public, &site.sealed, &tenant)?;
             (root, path.as_path(), selection(None)?.hiding(&site.hidden))
         }
         Root::Work(disk, container) => {
