@@ -1,8 +1,8 @@
 //! The scheduler's settings. `configs/scheduler.toml` describes each one.
 
-use std::{fmt, path::PathBuf};
+use std::{fmt, net::SocketAddr, path::PathBuf};
 
-use heddle_proto::{Bytes, Span, audit::Retention};
+use heddle_proto::{Bytes, Span, audit::Retention, trust::Addresses};
 use serde::{Deserialize, Serialize};
 
 const SHORTEST_TIMEOUT: Span = Span::millis(100);
@@ -12,6 +12,12 @@ const SHORTEST_TIMEOUT: Span = Span::millis(100);
 pub struct Config {
     pub state_dir: PathBuf,
     pub socket: PathBuf,
+    /// Where to serve TLS.
+    pub listen: Option<SocketAddr>,
+    /// Where nodes and remote users are told to connect.
+    pub advertise: Addresses,
+    /// User names and `@group`.
+    pub administrators: Vec<String>,
     /// The uid that may join as a node, besides the administrators.
     pub agent_uid: u32,
     /// Serve administrators only.
@@ -24,6 +30,8 @@ pub struct Config {
     pub node_timeout: Span,
     /// The longest that anything waits for a silent node. Unset means ten times `node_timeout`.
     pub node_patience: Option<Span>,
+    pub authority: crate::authority::AuthoritySettings,
+    pub limits: crate::access::Limits,
     pub applications: Applications,
     pub masters: crate::cluster::MasterRules,
     pub quarantine: crate::cluster::QuarantineRules,
@@ -99,10 +107,19 @@ impl Config {
 
     /// The first setting that makes no sense, and what is wrong with it.
     pub fn fault(&self) -> Option<String> {
-        let timeouts = [("lease", self.lease), ("node_timeout", self.node_timeout)];
+        let timeouts = [
+            ("lease", self.lease),
+            ("node_timeout", self.node_timeout),
+            ("authority.lifetime", self.authority.lifetime),
+        ];
         let too_short = timeouts.into_iter().find(|(_, span)| *span < SHORTEST_TIMEOUT);
         too_short
             .map(|(key, _)| format!("{key} is too short: set it to {SHORTEST_TIMEOUT} or more"))
+            .or_else(|| {
+                crate::access::check_acl(&self.administrators)
+                    .err()
+                    .map(|fault| format!("administrators: {fault}"))
+            })
             .or_else(|| self.reuse.check().err().map(|fault| fault.to_string()))
             .or_else(|| self.sharing().fault())
     }
@@ -113,12 +130,17 @@ impl Default for Config {
         Self {
             state_dir: "/var/lib/heddle/scheduler".into(),
             socket: "/run/heddle/scheduler.sock".into(),
+            listen: None,
+            advertise: Addresses::default(),
+            administrators: Vec::new(),
             agent_uid: heddle_proto::daemon::AGENT_UID,
             private: false,
             exit_when_idle: None,
             lease: Span::secs(10),
             node_timeout: Span::secs(30),
             node_patience: None,
+            authority: Default::default(),
+            limits: Default::default(),
             applications: Applications::default(),
             masters: Default::default(),
             quarantine: Default::default(),

@@ -3,8 +3,11 @@
 //! `rm` places containers, `reuse` gives warm ones their tasks, and `cluster` runs the life of
 //! applications and nodes; none of them does any I/O.
 //! `store` keeps what they decide, `depot` keeps users' files, and `service` connects them
-//! all to clients and nodes.
+//! all to clients and nodes. `authority` issues credentials, and `access` judges every call.
 
+mod access;
+mod authority;
+mod backup;
 mod cluster;
 mod config;
 mod daemon;
@@ -15,6 +18,9 @@ mod rm;
 mod service;
 mod store;
 
+pub use access::Limits;
+pub use authority::{AuthorityError, AuthoritySettings, init_authority};
+pub use backup::{RestoreError, restore};
 pub use config::{Allowance, Applications, Config, Depot, S3};
 pub use daemon::{Error, run};
 pub use depot::DepotError;
