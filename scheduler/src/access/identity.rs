@@ -1,0 +1,264 @@
+//! Names the maker of a call, from its connection and its metadata.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use heddle_proto::{
+    ContainerId, NodeName, Timestamp, UserName,
+    trust::{
+        AUTHORIZATION, Certificate, Holder, RELAYED_CONTAINER, RELAYED_USER, Serial, peer::Peer,
+    },
+    v1::claims::Kind,
+};
+use http::HeaderMap;
+use tonic::Status;
+
+use super::{
+    Access, Caller, NodeCaller, Party, Result, acts::Witness, allow, caller::lists, table::Rule,
+};
+use crate::authority::Credential;
+
+/// What is learned once, when a connection is accepted.
+pub struct Connection {
+    pub party: Party,
+    pub proof: Proof,
+    /// A call on it has shown a sound token.
+    pub has_shown_token: AtomicBool,
+}
+
+pub enum Proof {
+    Kernel(Peer),
+    Certificate(Certificate),
+    /// TLS without a certificate.
+    Nothing,
+    /// Why the certificate, or the process, is not believed.
+    Unsound(String),
+}
+
+/// One who may be given a node's certificate.
+#[derive(Clone)]
+pub struct Joiner {
+    /// `None` for the bearer of a join token, who chooses.
+    pub name: Option<NodeName>,
+    pub gateway: bool,
+    pub credential: Credential,
+    pub witness: Witness,
+}
+
+pub enum Identity {
+    Client(Caller),
+    Node(NodeCaller),
+    Joiner(Joiner),
+}
+
+/// Who says that a caller is the user that they claim to be.
+#[derive(Clone, Copy, PartialEq)]
+enum Voucher {
+    Kernel { uid: u32 },
+    Authority,
+    Gateway,
+}
+
+fn unauthenticated(why: impl ToString) -> Status {
+    Status::unauthenticated(why.to_string())
+}
+
+/// The one value of a key.
+fn metadata<T: std::str::FromStr>(headers: &HeaderMap, key: &str) -> Result<Option<T>> {
+    let mut values = headers.get_all(key).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    let parsed = str::from_utf8(value.as_bytes()).ok().and_then(|text| text.parse().ok());
+    let parsed = parsed.filter(|_| values.next().is_none());
+    parsed.map(Some).ok_or_else(|| unauthenticated(format!("the metadata '{key}' is malformed")))
+}
+
+impl Access {
+    /// Also gives the credential, if any, whose lapse ends the call. It tells `witness` who is
+    /// calling as far as it finds out. On the Unix socket nothing but the kernel's word counts.
+    pub(super) async fn identify(
+        &self,
+        connection: &Connection,
+        headers: &HeaderMap,
+        rule: Rule,
+        witness: &mut Witness,
+    ) -> Result<(Identity, Option<Credential>)> {
+        let (credential, gateway) =
+            match (&connection.proof, metadata::<String>(headers, AUTHORIZATION)) {
+                (Proof::Kernel(peer), _) => {
+                    return Ok((self.local(*peer, rule, witness).await?, None));
+                }
+                (Proof::Unsound(why), _) if matches!(connection.party, Party::Uid(_)) => {
+                    return Err(unauthenticated(why));
+                }
+                (_, Err(malformed)) => return Err(malformed),
+                (_, Ok(Some(authorization))) => self.open_token(&authorization)?,
+                (Proof::Certificate(certificate), _) => (certificate.into(), false),
+                (Proof::Unsound(why), _) => return Err(unauthenticated(why)),
+                (Proof::Nothing, _) => {
+                    let advice = "an administrator makes one with `heddle credential`";
+                    return Err(unauthenticated(format!(
+                        "you showed no token or certificate: {advice}"
+                    )));
+                }
+            };
+        witness.caller = match &credential.holder {
+            Some(holder) => holder.to_string(),
+            None => format!("join token {}", credential.serial),
+        };
+        self.authority.check(&credential).map_err(unauthenticated)?;
+        connection.has_shown_token.fetch_or(headers.contains_key(AUTHORIZATION), Relaxed);
+
+        let user = metadata::<UserName>(headers, RELAYED_USER)?;
+        let container = metadata::<ContainerId>(headers, RELAYED_CONTAINER)?;
+        let joiner = |name, gateway, witness: &Witness| {
+            Identity::Joiner(Joiner {
+                name,
+                gateway,
+                credential: credential.clone(),
+                witness: witness.clone(),
+            })
+        };
+        let identity = match (credential.holder.clone(), user, container) {
+            (None, None, None) => joiner(None, gateway, witness),
+            (Some(Holder::User(name)), None, None) => {
+                self.user(name, Voucher::Authority, witness).await?
+            }
+            (Some(Holder::Node { name, gateway }), None, None) if rule == Rule::Joiners => {
+                joiner(Some(name), gateway, witness)
+            }
+            (Some(Holder::Node { name, .. }), None, None) => self.node(Some(name)),
+            (Some(Holder::Node { name, .. }), Some(user), Some(container)) => {
+                self.contained(container, &user, Some(&name), witness)?
+            }
+            (Some(Holder::Node { name, gateway }), Some(user), None) => {
+                allow(gateway, || {
+                    format!(
+                        "{name} is no gateway, so it cannot vouch for {user}: use a gateway, or a credential"
+                    )
+                })?;
+                witness.origin = format!("gateway {name} at {}", witness.origin);
+                self.user(user, Voucher::Gateway, witness).await?
+            }
+            _ => return Err(Status::permission_denied("only a node may speak for another")),
+        };
+        Ok((identity, Some(credential)))
+    }
+
+    /// Also says whether it is a join token for gateways.
+    fn open_token(&self, authorization: &str) -> Result<(Credential, bool)> {
+        let token = authorization
+            .split_once(' ')
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let (_, token) = token.ok_or_else(|| unauthenticated("send a token as 'Bearer TOKEN'"))?;
+        let claims =
+            self.authority.keys.verify(token.trim(), Timestamp::now()).map_err(unauthenticated)?;
+        let (holder, gateway) = match claims.kind {
+            Some(Kind::User(name)) => {
+                (Some(Holder::User(name.parse().map_err(unauthenticated)?)), false)
+            }
+            Some(Kind::Join(join)) => (None, join.gateway),
+            Some(Kind::Container(_)) | None => {
+                return Err(unauthenticated("that token starts a container, and names no caller"));
+            }
+        };
+        let serial: Serial = claims.serial.parse().map_err(unauthenticated)?;
+        let (issued, expires) =
+            (serial.made().unwrap_or_default(), Timestamp(claims.expires_micros));
+        Ok((Credential { holder, serial, issued, expires }, gateway))
+    }
+
+    async fn local(
+        &self,
+        Peer { uid, container }: Peer,
+        rule: Rule,
+        witness: &mut Witness,
+    ) -> Result<Identity> {
+        let agent_uid = self.policy().agent_uid;
+        if container.is_none() && rule == Rule::Nodes {
+            witness.caller = format!("uid {uid}");
+            allow(self.is_owner(uid) || uid == agent_uid, || {
+                format!("uid {uid} may not join as a node: agent_uid is {agent_uid}")
+            })?;
+            return Ok(self.node(None));
+        }
+        let name = self.accounts.name(uid).await?;
+        match container {
+            Some(container) => self.contained(container, &name, None, witness),
+            None => self.user(name, Voucher::Kernel { uid }, witness).await,
+        }
+    }
+
+    fn node(&self, name: Option<NodeName>) -> Identity {
+        Identity::Node(NodeCaller { name, authority: self.authority.clone() })
+    }
+
+    async fn user(
+        &self,
+        name: UserName,
+        voucher: Voucher,
+        witness: &mut Witness,
+    ) -> Result<Identity> {
+        witness.caller = format!("user {name}");
+        let is_owner = matches!(voucher, Voucher::Kernel { uid } if self.is_owner(uid));
+        let (groups, policy) = (self.accounts.groups(&name).await?, self.policy());
+        let holds_office =
+            |acl: &[String]| voucher != Voucher::Gateway && lists(acl, &name, &groups);
+        let is_administrator = is_owner || holds_office(&policy.administrators);
+        let queues = policy.queues.iter().filter(|(_, acl)| holds_office(acl));
+        let queues = queues.map(|(path, _)| path.clone()).collect();
+        allow(is_administrator || !policy.private, || {
+            format!("this scheduler is private to uid {}, and you are {name}", self.own_uid)
+        })?;
+        let witness = witness.clone();
+        Ok(Identity::Client(Caller {
+            name,
+            groups,
+            container: None,
+            is_administrator,
+            queues,
+            witness,
+        }))
+    }
+
+    /// `user` is the name of the calling process's uid, which is a bare number if it is from a pool.
+    fn contained(
+        &self,
+        container: ContainerId,
+        user: &UserName,
+        via: Option<&NodeName>,
+        witness: &mut Witness,
+    ) -> Result<Identity> {
+        witness.caller = format!("{user} in {container}");
+        let is_pooled = user.as_str().bytes().all(|byte| byte.is_ascii_digit());
+        let found = self.roster.find(container).filter(|(node, owner)| {
+            via.is_none_or(|via| via == node) && (owner == user || is_pooled)
+        });
+        let (_, name) = found.ok_or_else(|| {
+            Status::permission_denied(format!(
+                "{container} is not a live container of {user} there"
+            ))
+        })?;
+        let (container, witness) = (Some(container), witness.clone());
+        Ok(Identity::Client(Caller {
+            name,
+            groups: Vec::new(),
+            container,
+            is_administrator: false,
+            queues: Vec::new(),
+            witness,
+        }))
+    }
+}
+
+impl Identity {
+    pub fn meets(&self, rule: Rule) -> bool {
+        match (self, rule) {
+            (_, Rule::Known)
+            | (Self::Client(_), Rule::Clients)
+            | (Self::Node(_), Rule::Nodes)
+            | (Self::Joiner(_), Rule::Joiners) => true,
+            (Self::Client(caller), Rule::Users) => caller.container.is_none(),
+            (Self::Client(caller), Rule::Administrators) => caller.is_administrator,
+            _ => false,
+        }
+    }
+}
