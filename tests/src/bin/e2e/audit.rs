@@ -8,10 +8,10 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(filters_agree_online_and_offline),
-        case!(records_can_be_followed),
-        case!(failures_are_grouped_by_node),
-        case!(why_answers_when_the_node_is_gone),
+        case!(filters_agree_online_and_offline).host_only(),
+        case!(records_can_be_followed).host_only(),
+        case!(failures_are_grouped_by_node).host_only(),
+        case!(why_answers_when_the_node_is_gone).host_only(),
     ]
 }
 

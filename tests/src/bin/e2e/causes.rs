@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(each_has_its_whole_record, Mode::COMMON),
         case!(each_has_its_whole_record, Mode::VM_ONLY).vm_only().alone(),
-        case!(slow_causes_have_theirs, Mode::COMMON),
+        case!(slow_causes_have_theirs, Mode::COMMON).host_only(),
         case!(mixed_deaths_are_never_confused).alone(),
     ]
 }

@@ -8,7 +8,7 @@ use crate::case::{Case, which};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(jobs_wait_for_room_and_say_so),
+        case!(jobs_wait_for_room_and_say_so).host_only(),
         case!(doctor_and_nodes_name_the_mode, Mode::COMMON),
         case!(help_shows_examples_and_defaults).host_only(),
         case!(grpcurl_can_list_and_call).host_only().needs("grpcurl"),

@@ -16,9 +16,9 @@ pub fn cases() -> Vec<Case> {
         case!(a_brief_process_is_seen),
         case!(a_brief_peak_is_seen_among_shared_pages),
         case!(a_survived_signal_is_in_the_timeline),
-        case!(a_jvm_is_advised_on_its_heap),
-        case!(environment_values_are_never_recorded),
-        case!(hostile_text_stays_text),
+        case!(a_jvm_is_advised_on_its_heap).host_only(),
+        case!(environment_values_are_never_recorded).host_only(),
+        case!(hostile_text_stays_text).host_only(),
         case!(kills_reach_the_journal).vm_only(),
     ]
 }

@@ -13,13 +13,13 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(exit_codes_come_back_unchanged),
-        case!(arguments_and_values_arrive_byte_for_byte),
-        case!(a_program_that_cannot_start_is_explained),
-        case!(cwd_is_honoured_even_under_tmp),
-        case!(bad_input_gets_one_line),
-        case!(policy_decides_who_may_run),
-        case!(a_folder_that_blocks_the_tenant_is_named),
+        case!(exit_codes_come_back_unchanged).host_only(),
+        case!(arguments_and_values_arrive_byte_for_byte).host_only(),
+        case!(a_program_that_cannot_start_is_explained).host_only(),
+        case!(cwd_is_honoured_even_under_tmp).host_only(),
+        case!(bad_input_gets_one_line).host_only(),
+        case!(policy_decides_who_may_run).host_only(),
+        case!(a_folder_that_blocks_the_tenant_is_named).host_only(),
         case!(an_account_brings_its_groups).vm_only(),
     ]
 }

@@ -14,7 +14,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_warning_lets_a_job_spill, [Mode::Root, Mode::Sampling]),
         case!(observe_only_records_what_it_spared),
-        case!(the_log_limit_counts_both_streams),
+        case!(the_log_limit_counts_both_streams).host_only(),
         case!(the_kernel_is_given_each_limit).vm_only(),
         case!(cpu_is_shared_by_vcores_and_can_be_capped).vm_only().alone(),
     ]

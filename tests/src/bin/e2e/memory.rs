@@ -16,7 +16,7 @@ pub fn cases() -> Vec<Case> {
         case!(growth_is_caught_however_it_happens, Mode::COMMON),
         case!(memory_on_paper_kills_nobody, Mode::COMMON),
         case!(a_creeper_gets_its_grace, Mode::COMMON),
-        case!(a_kill_says_what_to_try_next),
+        case!(a_kill_says_what_to_try_next).host_only(),
     ]
 }
 

@@ -9,10 +9,11 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(nothing_is_lost_with, ["scheduler", "agent", "executor"]),
-        case!(a_timeout_needs_no_agent),
-        case!(a_kill_outlives_the_agent_that_began_it),
-        case!(a_returning_node_sets_the_outcome_right),
+        case!(nothing_is_lost_with, ["scheduler", "agent"]).host_only(),
+        case!(nothing_is_lost_with, ["executor"]),
+        case!(a_timeout_needs_no_agent).host_only(),
+        case!(a_kill_outlives_the_agent_that_began_it).host_only(),
+        case!(a_returning_node_sets_the_outcome_right).host_only(),
     ]
 }
 

@@ -12,10 +12,10 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(output_is_exact_and_kept),
-        case!(stdin_is_forwarded_and_output_is_live),
-        case!(a_detached_job_can_be_followed_and_rejoined),
-        case!(only_a_terminal_gets_the_closing_line).needs("script"),
+        case!(output_is_exact_and_kept).host_only(),
+        case!(stdin_is_forwarded_and_output_is_live).host_only(),
+        case!(a_detached_job_can_be_followed_and_rejoined).host_only(),
+        case!(only_a_terminal_gets_the_closing_line).host_only().needs("script"),
     ]
 }
 

@@ -10,7 +10,10 @@ use sha2::{Digest, Sha256};
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    vec![case!(any_edit_fails_verify, ["failures", "successes"]), case!(a_torn_tail_is_survived)]
+    vec![
+        case!(any_edit_fails_verify, ["failures", "successes"]).host_only(),
+        case!(a_torn_tail_is_survived).host_only(),
+    ]
 }
 
 fn chain_file(cluster: &Cluster, chain: &str) -> PathBuf {

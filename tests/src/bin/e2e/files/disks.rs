@@ -18,9 +18,9 @@ pub fn cases() -> Vec<Case> {
         case!(a_bad_directory_leaves_service_and_returns).host_only(),
         case!(too_few_good_directories_make_the_node_unhealthy).host_only(),
         case!(a_launch_on_a_disk_that_just_failed_says_so).host_only(),
-        case!(a_health_script_can_make_the_node_unhealthy),
+        case!(a_health_script_can_make_the_node_unhealthy).host_only(),
         case!(a_job_that_fills_a_disk_costs_no_neighbour_its_record).host_only(),
-        case!(a_work_directory_can_be_limited),
+        case!(a_work_directory_can_be_limited).host_only(),
     ]
 }
 

@@ -13,7 +13,7 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(logs_outlive_their_node),
+        case!(logs_outlive_their_node).host_only(),
         case!(logs_can_be_kept_in_a_shared_directory).host_only(),
         case!(logs_can_be_kept_in_s3).needs("weed").host_only(),
         case!(a_jobs_own_log_can_be_followed).host_only(),

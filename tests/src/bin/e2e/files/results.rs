@@ -13,7 +13,7 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(globs_bring_files_back, [Mode::Root, Mode::Rootless]),
+        case!(globs_bring_files_back, [Mode::Root, Mode::Rootless]).host_only(),
         case!(a_detached_jobs_results_outlive_a_killed, ["agent", "scheduler"]).host_only(),
         case!(results_that_do_not_fit_leave_nothing).host_only(),
         case!(a_link_brings_back_nothing_that_it_points_to).host_only(),

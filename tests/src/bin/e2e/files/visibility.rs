@@ -10,7 +10,7 @@ use crate::case::Case;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(two_hundred_containers_share_downloads, ["public", "private"]).host_only(),
-        case!(each_visibility_has_yarns_path_and_lifetime),
+        case!(each_visibility_has_yarns_path_and_lifetime).host_only(),
         case!(public_needs_a_source_that_anyone_can_read).host_only(),
         case!(nobody_gains_a_file_that_they_could_not_read).host_only(),
         case!(a_tenant_cannot_alter_a_cached_file, [Mode::Root, Mode::Rootless]),
