@@ -8,6 +8,7 @@ mod case;
 mod audit;
 mod causes;
 mod commands;
+mod daemons;
 mod evidence;
 mod files;
 mod isolation;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         audit::cases,
         tampering::cases,
         restarts::cases,
+        daemons::cases,
         limits::cases,
         survival::cases,
         files::cases,
