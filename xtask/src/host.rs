@@ -2,12 +2,18 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
+/// What a plain `cargo install` leaves out, because it needs `protoc`.
+pub const ALL_FEATURES: &str = "--features=heddle/etcd";
+
+#[derive(Clone)]
 pub struct Host {
     /// Starts in the checkout.
     pub sh: Shell,
@@ -32,13 +38,17 @@ impl Host {
         Ok(Self { sh, checkout, target })
     }
 
-    /// Builds the packages' binaries, and returns the folder that holds them.
-    pub fn build_release(&self, packages: &[&str]) -> Result<PathBuf> {
-        // One by one, so that `heddle` has the features that a user's build gives it.
-        for package in packages {
-            cmd!(self.sh, "cargo build --release --locked --package {package}").quiet().run()?;
-        }
+    /// Builds the packages' binaries as they are shipped, with every feature, and returns the folder
+    /// that holds them.
+    pub fn build_complete(&self, packages: &[&str]) -> Result<PathBuf> {
+        self.require_protoc()?;
+        let packages = packages.iter().flat_map(|package| ["--package", package]);
+        cmd!(self.sh, "cargo build --release --locked {ALL_FEATURES} {packages...}").run()?;
         Ok(self.target.join("release"))
+    }
+
+    pub fn require_protoc(&self) -> Result<()> {
+        self.require("protoc", &["protobuf-compiler"])
     }
 
     pub fn which(&self, program: &str) -> Option<PathBuf> {
@@ -87,7 +97,12 @@ impl Host {
 
     pub fn apt_update(&self) -> Result<()> {
         ensure!(self.has("apt-get"), "there is no apt-get: this task needs Debian 12");
-        Ok(self.as_root("apt-get")?.args(["update", "-qq"]).run()?)
+        static IS_FRESH: AtomicBool = AtomicBool::new(false);
+        if !IS_FRESH.load(Ordering::Relaxed) {
+            self.as_root("apt-get")?.args(["update", "-qq"]).run()?;
+            IS_FRESH.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     fn installed(&self, package: &str) -> bool {
@@ -117,4 +132,11 @@ impl Host {
         }
         Ok(dir)
     }
+}
+
+/// Names a cached thing after what it is made from.
+pub fn digest(recipe: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    recipe.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
 }

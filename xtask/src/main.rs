@@ -1,7 +1,9 @@
 //! `cargo xtask`: Heddle's build, test and benchmark tasks.
 
+mod deb;
 mod ebpf;
 mod host;
+mod python;
 mod tally;
 mod test;
 mod tools;
@@ -13,6 +15,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use xshell::cmd;
 
 use crate::host::Host;
 
@@ -22,8 +25,10 @@ use crate::host::Host;
 enum Task {
     /// Build, then do `heddle run` with the arguments that follow
     Run,
-    /// Run every check: probes, lints, unit, end-to-end, install and VM tests
+    /// Run every check: probes, lints, unit, end-to-end, Python, install, package and VM tests
     Test,
+    /// Build the Debian package and the tarball into target/dist
+    Deb(deb::Options),
     /// Rebuild the probes into agent-ebpf/probes.o
     Ebpf {
         /// Change nothing, and fail if the object is stale
@@ -32,6 +37,11 @@ enum Task {
     },
     /// Run the end-to-end tests in a VM, under systemd with full cgroup v2
     Vm(vm::Options),
+    /// Run the scheduler's simulation on many more seeds than the unit tests do
+    Simulate {
+        #[arg(value_name = "FROM..TO", default_value = "0..20000")]
+        seeds: String,
+    },
     /// Build, then run the benchmarks as root with the arguments that follow
     Bench,
 }
@@ -48,18 +58,23 @@ fn main() -> Result<()> {
     forget_own_package();
     match task {
         Task::Run => {
-            let heddle = host.build_release(&["heddle"])?.join("heddle");
-            exec(Command::new(heddle).arg("run").args(theirs))
+            cmd!(host.sh, "cargo build --release --locked --package heddle").quiet().run()?;
+            exec(Command::new(host.target.join("release/heddle")).arg("run").args(theirs))
         }
         Task::Test => test::all(&host).conclude(),
+        Task::Deb(options) => deb::run(&host, &options),
         Task::Ebpf { check: true } => ebpf::check(&host),
         Task::Ebpf { check: false } => ebpf::update(&host),
         Task::Vm(options) => vm::run(&host, &options)?.conclude(),
+        Task::Simulate { seeds } => {
+            let test = cmd!(host.sh, "cargo test --release --locked --package heddle-scheduler");
+            Ok(test.args(["--lib", "simulation"]).env("HEDDLE_SEEDS", seeds).run()?)
+        }
         Task::Bench => {
             host.require("bwrap", &["bubblewrap"])?;
             host.require("curl", &["curl"])?;
             host.require("cc", &["gcc", "libc6-dev"])?;
-            let bench = host.build_release(&["heddle", "heddle-tests"])?.join("bench");
+            let bench = host.build_complete(&["heddle", "heddle-tests"])?.join("bench");
             exec(Command::from(host.as_root(bench)?).args(theirs))
         }
     }

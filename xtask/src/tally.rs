@@ -16,12 +16,17 @@ impl Tally {
     pub const PASSED: Self = Self { passed: 1, failed: 0, skipped: 0 };
     pub const FAILED: Self = Self { passed: 0, failed: 1, skipped: 0 };
 
-    /// Reads the closing line of the end-to-end runner, or of libtest.
+    /// Reads the closing line of the end-to-end runner, of libtest or of pytest.
     fn parse(line: &str) -> Option<Self> {
         let words: Vec<_> = line.split_whitespace().collect();
         let (passed, failed, skipped) = match words[..] {
             [p, "passed,", f, "failed,", s, "skipped"]
             | ["test", "result:", _, p, "passed;", f, "failed;", s, "ignored;", ..] => (p, f, s),
+            [ref counts @ .., "in", time] | [ref counts @ .., "in", time, _]
+                if time.ends_with('s') =>
+            {
+                return Self::parse_pytest(counts);
+            }
             _ => return None,
         };
         Some(Self {
@@ -29,6 +34,21 @@ impl Tally {
             failed: failed.parse().ok()?,
             skipped: skipped.parse().ok()?,
         })
+    }
+
+    fn parse_pytest(counts: &[&str]) -> Option<Self> {
+        let mut tally = Self::default();
+        for pair in counts.chunks(2) {
+            let [count, outcome] = pair else { return None };
+            let count: u32 = count.parse().ok()?;
+            match outcome.trim_end_matches([',', 's']) {
+                "passed" => tally.passed += count,
+                "failed" | "error" => tally.failed += count,
+                "skipped" | "xfailed" => tally.skipped += count,
+                _ => {}
+            }
+        }
+        tally.nonempty().ok()
     }
 
     /// Copies a runner's line to our output, and returns the total that it holds.
@@ -84,6 +104,9 @@ mod tests {
         let libtest = "test result: FAILED. 12 passed; 1 failed; 3 ignored; 0 measured";
         assert_eq!(Tally::parse(libtest), Some(tally));
         assert_eq!(Tally::parse(&format!("{tally}\r\n")), Some(tally));
+        let pytest = "1 failed, 12 passed, 3 skipped, 2 warnings in 61.20s (0:01:01)";
+        assert_eq!(Tally::parse(pytest), Some(tally));
+        assert_eq!(Tally::parse("12 jobs in 3s"), None);
         assert_eq!(Tally::parse(&format!("expected {tally}")), None);
     }
 

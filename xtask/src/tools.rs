@@ -8,11 +8,12 @@ use xshell::cmd;
 use crate::host::Host;
 
 const BPF_LINKER: &str = "0.13.0";
+pub const LLVM_PACKAGES: [&str; 2] = ["llvm-22-dev", "libpolly-22-dev"];
 const LLVM: &str = "/usr/lib/llvm-22";
 
 /// Puts `bpf-linker` and LLVM's tools on `PATH`.
 pub fn bpf_linker(host: &Host) -> Result<()> {
-    host.apt_install(&["llvm-22-dev", "libpolly-22-dev"])?;
+    host.apt_install(&LLVM_PACKAGES)?;
     host.prepend_path(&Path::new(LLVM).join("bin"))?;
     let dir = host.cached(&format!("bpf-linker-{BPF_LINKER}"), |dir| {
         let install = cmd!(host.sh, "cargo install bpf-linker --version {BPF_LINKER} --locked")
@@ -39,8 +40,14 @@ pub fn grpcurl(host: &Host) -> Result<PathBuf> {
     on_path(host, "grpcurl", "grpcurl")
 }
 
-pub fn seaweedfs(host: &Host) -> Result<PathBuf> {
-    on_path(host, "weed", "seaweedfs")
+/// Puts on `PATH` whatever the end-to-end tests run.
+pub fn for_end_to_end(host: &Host) -> Result<()> {
+    host.require("jq", &["jq"])?;
+    host.require("javac", &["default-jdk-headless"])?;
+    host.apt_install(&["curl", "iproute2", "openssl", "python3-venv", "zip", "zstd"])?;
+    grpcurl(host)?;
+    on_path(host, "weed", "seaweedfs")?;
+    on_path(host, "etcd", "etcd").map(drop)
 }
 
 /// Puts a conda-forge package's program on `PATH`, and returns where it lies.

@@ -1,34 +1,33 @@
 //! The guest's disks: a cached Debian root, this run's payload, and an empty scratch disk.
 
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use xshell::cmd;
 
 use super::VERDICT;
-use crate::host::Host;
+use crate::host::{Host, digest};
 
 /// Disks are numbered in no fixed order, and without an initrd only a partition has a name.
 pub const ROOT_DEVICE: &str = "PARTUUID=68656464-01";
 const PARTITIONS: &str = "label: dos\nlabel-id: 0x68656464\nstart=1MiB\n";
-const PACKAGES: &str =
-    "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,passwd,procps,e2fsprogs,jq";
+const PACKAGES: &str = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,passwd,procps,\
+                        e2fsprogs,jq,libnss-extrausers";
 const UNIT: &str = include_str!("heddle-vm.service");
 
 /// Makes the disks that belong to one run in `work`, and returns all three.
 pub fn prepare(
     host: &Host,
     work: &Path,
-    programs: &[PathBuf],
+    payload: &[PathBuf],
     script: &str,
 ) -> Result<[PathBuf; 3]> {
     host.require("mke2fs", &["e2fsprogs"])?;
     let sh = &host.sh;
     let files = sh.create_dir(work.join("files"))?;
-    for program in programs {
-        sh.copy_file(program, &files)?;
+    for file in payload {
+        sh.copy_file(file, &files)?;
     }
     sh.write_file(files.join("script.sh"), script)?;
     // Through a pipe, so that no test takes the port for a terminal.
@@ -45,10 +44,8 @@ pub fn prepare(
     Ok([root(host)?, payload, scratch])
 }
 
-fn root(host: &Host) -> Result<PathBuf> {
-    let mut recipe = DefaultHasher::new();
-    (PARTITIONS, PACKAGES, UNIT).hash(&mut recipe);
-    let dir = host.cached(&format!("vm-root-{:016x}", recipe.finish()), |dir| {
+pub fn root(host: &Host) -> Result<PathBuf> {
+    let dir = host.cached(&format!("vm-root-{}", digest((PARTITIONS, PACKAGES, UNIT))), |dir| {
         host.apt_install(&["mmdebstrap", "fdisk"])?;
         let tree = dir.join("tree");
         let made =

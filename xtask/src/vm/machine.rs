@@ -1,4 +1,4 @@
-//! One boot of QEMU, and the Debian packages that it takes.
+//! One run of QEMU, and the Debian packages that it takes.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -29,11 +29,13 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(host: &Host, kernel: Kernel, disks: &[PathBuf]) -> Result<Self> {
+    /// What the guest writes to its disks outlasts a reboot, but not QEMU.
+    pub fn new(host: &Host, kernel: Kernel, disks: &[PathBuf], may_reboot: bool) -> Result<Self> {
         let logs = host.sh.create_dir(host.target.join("vm"))?;
         let console = logs.join(format!("console-{}.log", kernel.version()));
         let mut qemu = qemu(host)?
-            .args(["-nodefaults", "-no-reboot", "-display", "none", "-smp", "2", "-m", "2G"])
+            .args(["-nodefaults", "-display", "none", "-smp", "2", "-m", "2G"])
+            .args((!may_reboot).then_some("-no-reboot"))
             .args(["-cpu", "Nehalem", "-accel", accelerator()])
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
             .args(["-append", &format!("root={ROOT_DEVICE} {BOOT} {QUICK_EMULATION}")])
@@ -91,7 +93,7 @@ fn accelerator() -> &'static str {
     if capable && allowed { "kvm" } else { "tcg,thread=single" }
 }
 
-fn qemu(host: &Host) -> Result<Cmd<'_>> {
+pub fn qemu(host: &Host) -> Result<Cmd<'_>> {
     if host.has(QEMU) {
         return Ok(host.sh.cmd(QEMU));
     }
@@ -107,7 +109,7 @@ fn qemu(host: &Host) -> Result<Cmd<'_>> {
         .env("QEMU_MODULE_DIR", libraries[0].join("qemu")))
 }
 
-fn vmlinuz(host: &Host, kernel: Kernel) -> Result<PathBuf> {
+pub fn vmlinuz(host: &Host, kernel: Kernel) -> Result<PathBuf> {
     let dir = host.cached(&format!("linux-{}", kernel.version()), |dir| {
         host.apt_update()?;
         let depends = cmd!(host.sh, "apt-cache depends").arg(kernel.metapackage());

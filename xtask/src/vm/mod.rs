@@ -1,8 +1,9 @@
-//! Runs the end-to-end tests, or a script, in a throwaway VM on each kernel.
+//! Runs the end-to-end tests, the package's test or a script in a throwaway VM on each kernel.
 
 mod disks;
 mod machine;
 
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use clap::{Args, ValueEnum};
 use self::machine::Machine;
 use crate::host::Host;
 use crate::tally::Tally;
-use crate::tools;
+use crate::{deb, tools};
 
 /// Starts the guest's last line, which ends with the script's exit code.
 const VERDICT: &str = "heddle-vm-exit-code=";
@@ -25,9 +26,21 @@ pub struct Options {
     /// Run these commands as root instead of the tests, with the last release build on PATH
     #[arg(long, value_name = "COMMANDS", conflicts_with = "test_args")]
     shell: Option<String>,
+    /// Install, upgrade, reboot and remove the Debian package instead
+    #[arg(long, conflicts_with = "test_args")]
+    package: bool,
+    /// Use the `heddle`, `workload` and `e2e` in this folder instead of building them
+    #[arg(long, value_name = "DIR")]
+    programs: Option<PathBuf>,
     /// Filters and options for the test runner
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     test_args: Vec<String>,
+}
+
+impl Options {
+    pub fn suite(programs: &Path, package: bool) -> Self {
+        Self { programs: Some(programs.into()), package, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -55,28 +68,42 @@ impl Kernel {
     }
 }
 
-pub fn run(host: &Host, options: &Options) -> Result<Tally> {
-    let script = match &options.shell {
-        Some(commands) => commands.clone(),
-        None => {
-            host.build_release(&["heddle", "heddle-tests"])?;
-            options
-                .test_args
-                .iter()
-                .fold("exec e2e".to_owned(), |line, arg| line + " " + &quote(arg))
-        }
-    };
-    let built = ["heddle", "workload", "e2e"].map(|name| host.target.join("release").join(name));
-    let mut programs: Vec<_> = built.into_iter().filter(|program| program.exists()).collect();
-    programs.push(tools::grpcurl(host)?);
+/// Gets all that a run needs but the programs.
+pub fn fetch(host: &Host) -> Result<()> {
+    let _qemu = machine::qemu(host)?;
+    for &kernel in Kernel::value_variants() {
+        machine::vmlinuz(host, kernel)?;
+    }
+    disks::root(host).map(drop)
+}
 
-    let ci = host.sh.var("CI").map_or(String::new(), |ci| format!("export CI={}", quote(&ci)));
+pub fn run(host: &Host, options: &Options) -> Result<Tally> {
+    let programs = match &options.programs {
+        Some(programs) => std::path::absolute(programs)?,
+        None if options.shell.is_some() => host.target.join("release"),
+        None => host.build_complete(&["heddle", "heddle-tests"])?,
+    };
     let work = host.sh.create_temp_dir()?;
-    let disks = disks::prepare(host, work.path(), &programs, &format!("{ci}\n{script}\n"))?;
+    let (mut payload, suite) = if options.package {
+        let tree = deb::Tree::new(host, &programs)?;
+        let old = tree.deb(work.path(), deb::VERSION)?;
+        let new = tree.deb(work.path(), &format!("{}+next", deb::VERSION))?;
+        (vec![old, new], host.sh.read_file("tests/package.sh")?)
+    } else {
+        let filters: Vec<_> = options.test_args.iter().map(|arg| quote(arg)).collect();
+        let payload = vec![programs.join("heddle"), programs.join("e2e"), tools::grpcurl(host)?];
+        (payload, format!("exec e2e {}", filters.join(" ")))
+    };
+    payload.push(programs.join("workload"));
+    payload.retain(|file| file.exists());
+
+    let script = options.shell.as_ref().unwrap_or(&suite);
+    let ci = host.sh.var("CI").map_or(String::new(), |ci| format!("export CI={}", quote(&ci)));
+    let disks = disks::prepare(host, work.path(), &payload, &format!("{ci}\n{script}\n"))?;
 
     let kernels = options.kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref);
-    let machines = kernels.iter().map(|&kernel| Ok((kernel, Machine::new(host, kernel, &disks)?)));
-    let machines = machines.collect::<Result<Vec<_>>>()?;
+    let machine = |&kernel| Ok((kernel, Machine::new(host, kernel, &disks, options.package)?));
+    let machines = kernels.iter().map(machine).collect::<Result<Vec<_>>>()?;
     let is_script = options.shell.is_some();
     let boot = |(kernel, machine)| thread::spawn(move || judge(kernel, machine, is_script));
     let mut total = Tally::default();
