@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use heddle_proto::{Bytes, Cpus, Mode, NodeName, Span, audit::Retention};
+use heddle_proto::{
+    Bytes, Cpus, Mode, NodeName, Span,
+    audit::Retention,
+    trust::{Address, Addresses},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -30,8 +34,11 @@ pub struct Config {
     pub log_dirs: Vec<PathBuf>,
     /// More directories that containers see as empty, as they do all of the above.
     pub hide: Vec<PathBuf>,
-    /// The scheduler's Unix socket.
-    pub scheduler: PathBuf,
+    pub scheduler: Addresses,
+    /// The node's own socket, which it serves if it dials over TLS.
+    pub socket: PathBuf,
+    /// Vouch there for the users who are logged in, and not only for containers.
+    pub gateway: bool,
     /// The uid and gid that the agent takes when it is started as root.
     pub agent_uid: u32,
     /// Detected if unset.
@@ -103,6 +110,14 @@ impl Config {
         self.resources.iter().map(|(name, it)| (name.clone(), it.units().count() as u64)).collect()
     }
 
+    /// The socket that a master in a container dials.
+    pub fn way_to_scheduler(&self) -> PathBuf {
+        match &self.scheduler.0[..] {
+            [Address::Unix(socket)] => socket.clone(),
+            _ => self.socket.clone(),
+        }
+    }
+
     pub(crate) fn localize(&self) -> localize::Settings {
         localize::Settings { cache: self.cache.clone(), fetch: self.fetch.clone() }
     }
@@ -115,6 +130,13 @@ impl Config {
             (1..=255).contains(&word.len()) && word.bytes().all(fits)
         };
         let rules = [
+            (
+                matches!(self.scheduler.0[..], [_])
+                    || !self.scheduler.0.is_empty()
+                        && self.scheduler.0.iter().all(|one| matches!(one, Address::Tcp { .. })),
+                "scheduler",
+                "must be one socket, or one or more of HOST:PORT",
+            ),
             (is_word(&self.rack), "rack", "must be 1 to 255 letters, digits or any of -_./"),
             (
                 self.labels.len() <= 64 && self.labels.iter().all(is_word),
@@ -166,7 +188,9 @@ impl Default for Config {
             local_dirs: Vec::new(),
             log_dirs: Vec::new(),
             hide: Vec::new(),
-            scheduler: "/run/heddle/scheduler.sock".into(),
+            scheduler: Addresses(vec![Address::Unix("/run/heddle/scheduler.sock".into())]),
+            socket: "/run/heddle/node.sock".into(),
+            gateway: false,
             agent_uid: heddle_proto::daemon::AGENT_UID,
             memory: None,
             cpus: None,
