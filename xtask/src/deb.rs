@@ -11,6 +11,7 @@ use crate::host::Host;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SETTINGS: [&str; 4] = ["agent.toml", "client.toml", "executor.toml", "scheduler.toml"];
 const UNITS: [&str; 4] = ["agent", "containers", "drain", "scheduler"];
+const NEEDRESTART: &str = "etc/needrestart/conf.d/heddle.conf";
 const DOCS: &str = "usr/share/doc/heddle";
 
 #[derive(Args)]
@@ -112,7 +113,9 @@ impl<'a> Tree<'a> {
         fill("control", "DEBIAN/control")?;
         fill("changelog", &format!("{DOCS}/changelog"))?;
         cmd!(sh, "gzip -9nf {root}/{DOCS}/changelog").quiet().run()?;
+        fill("needrestart.conf", NEEDRESTART)?;
         let conffiles = SETTINGS.map(|name| format!("/etc/heddle/{name}\n")).concat();
+        let conffiles = format!("{conffiles}/{NEEDRESTART}\n");
         sh.write_file(root.join("DEBIAN/conffiles"), conffiles)?;
         for script in ["postinst", "prerm", "postrm"] {
             cmd!(sh, "install packaging/debian/{script} {root}/DEBIAN").quiet().run()?;
