@@ -189,6 +189,14 @@ impl Uplink {
         })
     }
 
+    #[cfg(test)]
+    pub fn nowhere() -> Arc<Self> {
+        let none = Address::Unix("/dev/null".into());
+        let routes = vec![Route { written: none.clone(), reach: none }];
+        let state = Dir::unusable("/".as_ref()).unwrap();
+        Self::new(&Access { routes, sockets: Vec::new(), relay: None }, &state)
+    }
+
     pub fn addresses(&self) -> Vec<&Address> {
         self.routes.iter().map(|route| &route.written).collect()
     }

@@ -1,50 +1,95 @@
-//! One gRPC connection to a scheduler's Unix socket.
+//! One gRPC connection to a scheduler.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::Result;
-use heddle_proto::{daemon::Dir, v1::scheduler_client::SchedulerClient};
+use anyhow::{Context, Result};
+use heddle_proto::{
+    trust::{self, AUTHORIZATION, Address, DialError, Tls},
+    v1::{
+        administration_client::AdministrationClient, enrollment_client::EnrollmentClient,
+        scheduler_client::SchedulerClient,
+    },
+};
 use tonic::{
-    Status,
-    transport::{Channel, Endpoint},
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::Channel,
 };
 
-pub type Stub = SchedulerClient<Channel>;
+/// What the client of any of the scheduler's services is made from.
+pub type Wire = InterceptedService<Channel, Bearer>;
+pub type Stub = SchedulerClient<Wire>;
+pub type Admin = AdministrationClient<Wire>;
 
 const MAX_MESSAGE: usize = 64 << 20;
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot reach the scheduler at {}: {why}", .socket.display())]
-pub struct Unreachable {
-    socket: PathBuf,
-    why: String,
+/// A Unix socket needs none.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub tls: Tls,
+    pub bearer: Bearer,
 }
 
-pub struct Link {
-    stub: Stub,
-    /// The channel redials by itself, along a path that leads through this descriptor.
-    _dir: Dir,
+/// Adds a token, if there is one, to each call.
+#[derive(Clone, Default)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Bearer {
+    pub fn new(token: &str) -> Result<Self> {
+        let mut value: AsciiMetadataValue = format!("Bearer {}", token.trim())
+            .parse()
+            .ok()
+            .context("the token is malformed: check that it was copied whole")?;
+        value.set_sensitive(true);
+        Ok(Self(Some(value)))
+    }
 }
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert(AUTHORIZATION, value.clone());
+        }
+        Ok(request)
+    }
+}
+
+pub struct Link(Wire);
 
 impl Link {
-    pub async fn dial(socket: &Path) -> Result<Self, Unreachable> {
-        let dial = async {
-            let (dir, reach) = Dir::around(socket)?;
-            let channel = Endpoint::from_shared(format!("unix://{}", reach.display()))?;
-            let stub = Stub::new(channel.connect().await?).max_decoding_message_size(MAX_MESSAGE);
-            anyhow::Ok(Self { stub, _dir: dir })
-        };
-        let why = |error: anyhow::Error| error.root_cause().to_string();
-        dial.await.map_err(|error| Unreachable { socket: socket.into(), why: why(error) })
+    pub async fn open(address: &Address, credentials: &Credentials) -> Result<Self, DialError> {
+        let channel = trust::dial(address, &credentials.tls).await?;
+        Ok(Self(Wire::new(channel, credentials.bearer.clone())))
+    }
+
+    pub async fn dial(socket: &Path) -> Result<Self, DialError> {
+        Self::open(&Address::Unix(socket.into()), &Credentials::default()).await
     }
 
     pub fn stub(&self) -> Stub {
-        self.stub.clone()
+        Stub::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE)
+    }
+
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE)
+    }
+
+    pub fn enrollment(&self) -> EnrollmentClient<Wire> {
+        EnrollmentClient::new(self.0.clone())
     }
 }
 
 /// The scheduler's own words, without gRPC's wrapping.
+#[derive(Debug, thiserror::Error)]
+#[error("{words}")]
+pub struct Refusal {
+    pub code: tonic::Code,
+    words: String,
+}
+
 pub fn refusal(status: Status) -> anyhow::Error {
     let words = Some(status.message()).filter(|words| !words.is_empty());
-    anyhow::Error::msg(words.unwrap_or(status.code().description()).to_owned())
+    Refusal { code: status.code(), words: words.unwrap_or(status.code().description()).into() }
+        .into()
 }

@@ -1,10 +1,12 @@
 //! `heddle`: the client, the scheduler and the node agent in one binary.
 
+mod checkup;
 mod client;
 mod cluster;
 mod commands;
 mod console;
 mod files;
+mod install;
 mod link;
 mod logging;
 mod progress;

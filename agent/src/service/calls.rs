@@ -98,16 +98,13 @@ async fn examine(node: &Arc<Node>, request: v1::ExamineRequest) -> v1::Examinati
     let deadline = Instant::now() + TIME_FOR_ACCOUNTS;
     let mut accounts = Vec::new();
     for user in request.users.into_iter().take(MAX_ACCOUNTS) {
-        let admission = async {
+        let account = async {
             let name = user.parse().map_err(|error| format!("{error}"))?;
-            let answer = timeout_at(deadline, node.executor.admission(name)).await;
-            answer.unwrap_or_else(|_| Err("the name service did not answer in time".into()))
+            let answer = timeout_at(deadline, node.executor.account(&name)).await;
+            answer.map_err(|_| "the name service did not answer in time".to_owned())
         };
-        let (uid, refusal) = match admission.await {
-            Ok(how) => (how.strip_prefix("uid ").and_then(|uid| uid.parse().ok()), String::new()),
-            Err(refusal) => (None, refusal),
-        };
-        accounts.push(v1::Account { user, uid, refusal });
+        let account = account.await;
+        accounts.push(account.unwrap_or_else(|refusal| v1::Account { user, uid: None, refusal }));
     }
     let certificate = node.on_disk(|state| {
         Certificate::load(&IdentityFiles::within(&state.at(IdentityFiles::FOLDER)).certificate)

@@ -6,17 +6,18 @@ mod target;
 
 use std::{
     cell::{Cell, RefCell},
+    env,
     error::Error,
     fs::File,
-    path::PathBuf,
     rc::Rc,
     time::{Duration, Instant},
 };
 
-pub use address::Server;
-use anyhow::Result;
-use heddle_proto::{audit::Sealed, v1};
+pub use address::{Destination, Server, Settings};
+use anyhow::{Context, Result};
+use heddle_proto::{audit::Sealed, trust::Address, v1};
 pub use records::{Source, open_record};
+use rustix::process::geteuid;
 pub use target::Target;
 use tonic::{Code, Response, Status};
 
@@ -36,7 +37,9 @@ const PATIENCE_MIDWAY: Duration = Duration::from_secs(600);
 pub struct Break(anyhow::Error);
 
 pub struct Client {
-    socket: PathBuf,
+    destination: Destination,
+    /// Counts through the addresses, round and round, until one of them leads.
+    turn: Cell<usize>,
     /// The local cluster, if that is the server, and our share of its visitors' lock.
     local: Option<(Cluster, File)>,
     link: RefCell<Option<Rc<Link>>>,
@@ -46,16 +49,59 @@ pub struct Client {
 impl Client {
     /// Starts the local cluster first, if that is the server and `need` is not met.
     pub async fn connect(server: &Server, need: Need) -> Result<Self> {
-        let (socket, local, link) = if let Some(socket) = server.socket()? {
-            let link = Link::dial(&socket).await?;
-            (socket, None, Some(Rc::new(link)))
-        } else {
-            let cluster = Cluster::create()?;
-            cluster.ensure(need).await?;
-            let visit = cluster.visit()?;
-            (cluster.socket(), Some((cluster, visit)), None)
+        if let Some(destination) = server.destination()? {
+            return Self::open(destination).await;
+        }
+        let cluster = Cluster::create()?;
+        cluster.ensure(need).await?;
+        let (destination, visit) = (Destination::socket(cluster.socket()), cluster.visit()?);
+        Ok(Self::new(destination, Some((cluster, visit))))
+    }
+
+    /// For commands that make no sense of a cluster that they would have to start.
+    pub async fn connect_to_running(server: &Server) -> Result<Self> {
+        let destination = match server.destination()? {
+            Some(destination) => destination,
+            None => Destination::socket(
+                Cluster::existing()?
+                    .context(
+                        "no cluster is known here: `heddle init` makes one, and --server names one",
+                    )?
+                    .socket(),
+            ),
         };
-        Ok(Self { socket, local, link: link.into(), answered: false.into() })
+        Self::open(destination).await
+    }
+
+    /// Fails at once if none of the addresses answers.
+    pub async fn open(destination: Destination) -> Result<Self> {
+        let client = Self::new(destination, None);
+        client.link().await?;
+        Ok(client)
+    }
+
+    fn new(destination: Destination, local: Option<(Cluster, File)>) -> Self {
+        Self { destination, turn: 0.into(), local, link: None.into(), answered: false.into() }
+    }
+
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// The address that is in use, or that will be tried next.
+    pub fn address(&self) -> &Address {
+        let addresses = &self.destination.addresses;
+        &addresses[self.turn.get() % addresses.len()]
+    }
+
+    /// Whom work runs as when nobody is named. Empty stands for the caller, but no work runs as
+    /// root. Over TLS the credential says who the caller is, whatever their account here.
+    pub fn default_user(&self) -> String {
+        if !geteuid().is_root() || !matches!(self.address(), Address::Unix(_)) {
+            return String::new();
+        }
+        let sudoer = env::var("SUDO_USER").ok().filter(|name| !name.is_empty() && name != "root");
+        sudoer.unwrap_or_else(|| "nobody".into())
     }
 
     /// Makes a call, and repeats it whenever the connection breaks: it must be safe to repeat.
@@ -63,9 +109,18 @@ impl Client {
         &self,
         rpc: impl AsyncFn(&mut Stub) -> Result<Response<T>, Status>,
     ) -> Result<T> {
+        self.call_on(Link::stub, rpc).await
+    }
+
+    /// Like [`Client::call`], for any service, as in `call_on(Link::admin, ..)`.
+    pub async fn call_on<S, T>(
+        &self,
+        service: fn(&Link) -> S,
+        rpc: impl AsyncFn(&mut S) -> Result<Response<T>, Status>,
+    ) -> Result<T> {
         let mut broken_since = None;
         loop {
-            let trouble = match self.attempt(&rpc).await {
+            let trouble = match self.attempt_on(service, &rpc).await {
                 Ok(answer) => return answer,
                 Err(Break(trouble)) => trouble,
             };
@@ -87,11 +142,23 @@ impl Client {
         &self,
         rpc: impl AsyncFn(&mut Stub) -> Result<Response<T>, Status>,
     ) -> Result<Result<T>, Break> {
+        self.attempt_on(Link::stub, rpc).await
+    }
+
+    async fn attempt_on<S, T>(
+        &self,
+        service: fn(&Link) -> S,
+        rpc: impl AsyncFn(&mut S) -> Result<Response<T>, Status>,
+    ) -> Result<Result<T>, Break> {
         let link = self.link().await.map_err(Break)?;
-        match rpc(&mut link.stub()).await {
+        match rpc(&mut service(&link)).await {
             Err(status) if is_break(&status) => {
-                self.link.take();
-                Err(Break(self.lost(&status)))
+                let trouble = self.lost(&status);
+                // Of several calls that break together, only the first moves on.
+                if self.link.borrow_mut().take_if(|held| Rc::ptr_eq(held, &link)).is_some() {
+                    self.turn.update(|turn| turn + 1);
+                }
+                Err(Break(trouble))
             }
             answer => {
                 self.answered.set(true);
@@ -122,7 +189,7 @@ impl Client {
 
     /// The error for a `status` that ended a stream.
     pub fn lost(&self, status: &Status) -> anyhow::Error {
-        anyhow::anyhow!("lost the scheduler at {}: {}", self.socket.display(), status.message())
+        anyhow::anyhow!("lost the scheduler at {}: {}", self.address(), status.message())
     }
 
     /// Never returns. A local node that dies breaks no connection of ours, so somebody must look.
@@ -139,8 +206,23 @@ impl Client {
         if let Some(link) = self.link.borrow().clone() {
             return Ok(link);
         }
-        let link = Rc::new(Link::dial(&self.socket).await?);
-        Ok(self.link.borrow_mut().insert(link).clone())
+        let mut left = self.destination.addresses.len();
+        loop {
+            left -= 1;
+            let turn = self.turn.get();
+            match Link::open(self.address(), &self.destination.credentials).await {
+                Ok(link) => {
+                    self.turn.set(turn);
+                    return Ok(self.link.borrow_mut().insert(Rc::new(link)).clone());
+                }
+                Err(error) => {
+                    self.turn.set(turn + 1);
+                    if left == 0 {
+                        return Err(error.into());
+                    }
+                }
+            }
+        }
     }
 
     /// A command under way restarts a local cluster that died, but not one that was stopped.

@@ -11,11 +11,12 @@ use anyhow::{Context, Result};
 use heddle_agent::audit::Archive;
 use heddle_proto::{
     audit::{Chain, Sealed},
+    trust::DialError,
     v1,
 };
 
 use super::{Client, Server, Target};
-use crate::{cluster::Need, console, link::Unreachable};
+use crate::{cluster::Need, console};
 
 const BATCH: usize = 1000;
 const FOLLOW_PAUSE: Duration = Duration::from_millis(250);
@@ -37,7 +38,7 @@ impl Source {
         }
         let own_node = || heddle_agent::Config::default().state_dir;
         match Client::connect(server, Need::Scheduler).await {
-            Err(error) if error.is::<Unreachable>() && own_node().exists() => {
+            Err(error) if error.is::<DialError>() && own_node().exists() => {
                 let files = Self::files(&own_node()).context(error.to_string())?;
                 let place = own_node();
                 console::note(format_args!(

@@ -5,14 +5,19 @@ mod audit;
 mod cache;
 mod config;
 mod confinement;
+mod credential;
 mod doctor;
 mod fetch;
+mod init;
+mod invite;
+mod join;
 mod kill;
 mod local;
 mod logs;
 mod manual;
 mod nodes;
 mod ps;
+mod revoke;
 mod run;
 mod scheduler;
 mod values;
@@ -62,6 +67,11 @@ enum Command {
     Doctor(doctor::Doctor),
     Audit(audit::Audit),
     Local(local::Local),
+    Init(init::Init),
+    Invite(invite::Invite),
+    Join(join::Join),
+    Credential(credential::Credential),
+    Revoke(revoke::Revoke),
     Config(config::Config),
     Manual(manual::Manual),
     Agent(agent::Agent),
@@ -83,8 +93,13 @@ impl Cli {
             Command::Kill(kill) => block_on(kill.execute(server)),
             Command::Nodes(nodes) => block_on(nodes.execute(server)),
             Command::Local(local) => block_on(local.execute()),
+            Command::Init(init) => block_on(init.execute()),
+            Command::Invite(invite) => block_on(invite.execute(server)),
+            Command::Join(join) => block_on(join.execute()),
+            Command::Credential(credential) => block_on(credential.execute(server)),
+            Command::Revoke(revoke) => block_on(revoke.execute(server)),
             // These fork, or bring their own runtime.
-            Command::Doctor(doctor) => doctor.execute(),
+            Command::Doctor(doctor) => return doctor.execute(server),
             Command::Config(config) => config.execute(server),
             Command::Manual(manual) => manual.execute(),
             Command::Agent(agent) => agent.execute(),

@@ -1,7 +1,6 @@
 //! The flags of every command that submits work, and the request that they make.
 
 use std::{
-    env,
     ffi::OsString,
     os::unix::ffi::OsStringExt,
     path::{self, PathBuf},
@@ -176,7 +175,7 @@ impl Application {
         Ok(v1::SubmitRequest {
             token: token()?,
             name: self.name.unwrap_or_default(),
-            user: self.user.map_or_else(default_user, |user| user.to_string()),
+            user: self.user.map(|user| user.to_string()).unwrap_or_default(),
             queue: self.queue.unwrap_or_default(),
             leased: !detach,
             place: (place != v1::Place::default()).then_some(place),
@@ -186,15 +185,6 @@ impl Application {
             ..Default::default()
         })
     }
-}
-
-/// Empty stands for the caller, but no work runs as root.
-fn default_user() -> String {
-    if !rustix::process::geteuid().is_root() {
-        return String::new();
-    }
-    let sudoer = env::var("SUDO_USER").ok().filter(|name| !name.is_empty() && name != "root");
-    sudoer.unwrap_or_else(|| "nobody".into())
 }
 
 /// Lets the scheduler tell a repeated submission from a new one.

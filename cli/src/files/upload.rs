@@ -117,6 +117,10 @@ impl Uploads {
         client: &Client,
         request: &v1::SubmitRequest,
     ) -> Result<v1::SubmitResponse> {
+        let mut request = request.clone();
+        if request.user.is_empty() {
+            request.user = client.default_user();
+        }
         for round in 1..=ROUNDS {
             self.under_way.send_replace(false);
             let answer = client.call(async |stub| stub.submit(request.clone()).await).await?;

@@ -17,7 +17,7 @@ pub use advice::unmet;
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};
 pub use live::{health, localization, lower_case, standing, status, stuck, weakness};
-pub use page::{Page, clock, elapsed};
+pub use page::{Page, clock, count, elapsed};
 pub use results::{fetched, missing_results, stored};
 pub use sentence::reason;
 use sentence::sentence;

@@ -154,7 +154,14 @@ fn open(scratch: &Scratch, settings: &Settings) -> Arc<Cache> {
     let (ours, theirs) = Channel::pair().unwrap();
     std::thread::spawn(move || stand_in(&theirs));
     let files = TenantFiles::new(Executor::new(ours).unwrap());
-    Cache::open(disks, settings.clone(), health, files, Depot::new(scratch.at("none"))).unwrap()
+    Cache::open(
+        disks,
+        settings.clone(),
+        health,
+        files,
+        Depot::new(crate::uplink::Uplink::nowhere()),
+    )
+    .unwrap()
 }
 
 fn stand_in(agent: &Channel<executor::Reply, executor::Request>) {
