@@ -12,7 +12,10 @@ use heddle_agent::{
     config::Reserve,
     policy::{self, Policy},
 };
-use heddle_proto::Span;
+use heddle_proto::{
+    Span,
+    trust::{Address, Addresses},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, daemon::Member};
@@ -123,7 +126,7 @@ impl Cluster {
                 name: Some(member.to_string().parse()?),
                 state_dir: self.state_dir(member),
                 hide: [&shape.node.hide[..], slice::from_ref(&self.home)].concat(),
-                scheduler: self.socket(),
+                scheduler: Addresses(vec![Address::Unix(self.socket())]),
                 exit_when_alone: shape.node.exit_when_alone.or(Some(idle.min(ALONE))),
                 policy: shape.node.policy.clone().or(has_no_file.then(Policy::default)),
                 reserve: Reserve {
@@ -155,7 +158,7 @@ mod tests {
             assert_eq!(scheduler.exit_when_idle, Some(Span::secs(idle)));
             assert_eq!(node.exit_when_alone, Some(Span::secs(alone)));
             assert!(node.fetch.allow_loopback);
-            assert_eq!(node.scheduler, scheduler.socket);
+            assert_eq!(node.way_to_scheduler(), scheduler.socket);
             assert_eq!(node.state_dir, cluster.home.join("node-2"));
         }
     }
