@@ -82,7 +82,7 @@ it_installs_and_starts_nothing() {
 init_and_join_make_a_cluster() {
     local join
     join=$(heddle init | grep -o 'heddle join .*')
-    $join
+    $join >/dev/null
     await node_is '.state == "running" and .mode == "full" and .probes'
     has "$(unit agent StatusText)" "full mode"
     is "$(ps -o user:20= -C heddle-agent)" heddle-agent

@@ -4,6 +4,7 @@
 //! `container-executor`, and like that it distrusts the agent.
 
 mod agent;
+mod descriptors;
 mod layout;
 mod remove;
 mod requests;

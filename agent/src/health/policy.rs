@@ -119,6 +119,7 @@ impl Condition {
         v1::Health {
             unhealthy: self.script.is_some() || !disks_suffice,
             report: self.script.clone().into_iter().chain(alike).collect::<Vec<_>>().join("; "),
+            leaving: false,
         }
     }
 }

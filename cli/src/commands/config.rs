@@ -11,7 +11,11 @@ use heddle_proto::{
 use serde_json::json;
 
 use super::{agent::Control, block_on};
-use crate::{client::Server, console, link};
+use crate::{
+    client::{Client, Server},
+    console,
+    link::Link,
+};
 
 /// Check settings, or have a daemon take them up
 #[derive(clap::Args)]
@@ -104,9 +108,10 @@ impl Config {
 }
 
 async fn reload_scheduler(server: &Server) -> Result<Vec<String>> {
-    let client = crate::client::Client::connect(server).await?;
-    let reloaded = client.admin().reload(v1::ReloadRequest {}).await.map_err(link::refusal)?;
-    Ok(reloaded.into_inner().needs_restart)
+    let client = Client::connect_to_running(server).await?;
+    let reloaded =
+        client.call_on(Link::admin, async |admin| admin.reload(v1::ReloadRequest {}).await);
+    Ok(reloaded.await?.needs_restart)
 }
 
 fn choose(file: Option<PathBuf>, reader: Option<Reader>) -> Result<Vec<(Reader, PathBuf)>> {
