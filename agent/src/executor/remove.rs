@@ -17,18 +17,27 @@ use rustix::{
 
 use crate::dirs;
 
+/// How often a removal starts again because the tree changed under it.
+const RETRIES: usize = 10_000;
+
 /// A tree that is already gone is no error.
 pub fn remove_tree(root: impl AsFd, path: &Path) -> Result<()> {
+    let (parent, name) = match dirs::open_parent(root, path) {
+        Err(Errno::NOENT) => return Ok(()),
+        found => found?,
+    };
+    let name = CString::new(name.as_bytes()).map_err(|_| Errno::INVAL)?;
     let remove = || {
-        let (parent, name) = dirs::open_parent(root, path)?;
-        let name = CString::new(name.as_bytes()).map_err(|_| Errno::INVAL)?;
         if !remove_leaf(&parent, &name)? {
             empty(&enter(&parent, &name)?)?;
             unlinkat(&parent, &name, AtFlags::REMOVEDIR)?;
         }
         Ok(())
     };
-    remove().or_else(|errno| if errno == Errno::NOENT { Ok(()) } else { Err(errno) })
+    let is_settled = |result: &Result<()>| {
+        !matches!(*result, Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NOTEMPTY))
+    };
+    std::iter::repeat_with(remove).take(RETRIES).find(is_settled).unwrap_or(Err(Errno::BUSY))
 }
 
 /// Rather than descend, this lifts each grandchild up into `top`. So depth costs neither stack nor
