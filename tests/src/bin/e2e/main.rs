@@ -22,6 +22,7 @@ mod senders;
 mod streams;
 mod survival;
 mod tampering;
+mod tenants;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         launch::cases,
         streams::cases,
         isolation::cases,
+        tenants::cases,
         commands::cases,
         local::cases,
         killing::cases,

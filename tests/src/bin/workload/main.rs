@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, process, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::{Pid, alarm, pause};
@@ -63,6 +64,8 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         "handle" => sys::handle(args.signal()?, args.parse()?, args.parse().ok())?,
         "raise" => raise(args.signal()?)?,
         "kill" => kill(Pid::from_raw(args.parse()?), args.signal()?)?,
+        "trace" => sys::trace(args.parse()?)?,
+        "swap" => swap(args.parse()?, args.text()?)?,
         "fault" => sys::fault()?,
         "abort" => process::abort(),
         "exit" => process::exit(args.parse()?),
@@ -77,6 +80,20 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         },
         _ => bail!("no such step"),
     }
+    Ok(())
+}
+
+/// Exchanges `real` and `link` in each of so many numbered folders, until they are gone. It makes
+/// the file `begun` after the first round.
+fn swap(folders: u32, begun: &str) -> Result<()> {
+    let exchange = |number: &u32| {
+        let [real, link] = ["real", "link"].map(|name| format!("{number}/{name}"));
+        renameat2(AT_FDCWD, &*real, AT_FDCWD, &*link, RenameFlags::RENAME_EXCHANGE).is_ok()
+    };
+    let round = || (1..=folders).filter(exchange).count();
+    ensure!(round() == folders as usize, "not every pair could be exchanged");
+    fs::write(begun, "")?;
+    while round() > 0 {}
     Ok(())
 }
 

@@ -115,3 +115,10 @@ pub fn exit_on(which: Signal, last_words: fn()) -> Result<()> {
     // SAFETY: the one caller only reads the clock and stores to an atomic.
     unsafe { signal(which, SigHandler::Handler(handler)) }.map(drop)
 }
+
+/// Becomes a process's tracer without stopping it, until we exit.
+pub fn trace(pid: i32) -> nix::Result<()> {
+    // SAFETY: this request takes only integers.
+    nix::errno::Errno::result(unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0usize, 0usize) })
+        .map(drop)
+}
