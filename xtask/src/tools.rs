@@ -44,7 +44,15 @@ pub fn grpcurl(host: &Host) -> Result<PathBuf> {
 pub fn for_end_to_end(host: &Host) -> Result<()> {
     host.require("jq", &["jq"])?;
     host.require("javac", &["default-jdk-headless"])?;
-    host.apt_install(&["curl", "iproute2", "openssl", "python3-venv", "zip", "zstd"])?;
+    host.apt_install(&[
+        "curl",
+        "iproute2",
+        "libnss-systemd",
+        "openssl",
+        "python3-venv",
+        "zip",
+        "zstd",
+    ])?;
     grpcurl(host)?;
     on_path(host, "weed", "seaweedfs")?;
     on_path(host, "etcd", "etcd").map(drop)

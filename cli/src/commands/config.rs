@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{agent::Control, block_on};
 use crate::{
-    client::{Client, Server},
+    client::{Client, Server, Settings},
     console,
     link::Link,
 };
@@ -148,7 +148,7 @@ impl Reader {
                 fault.map(|(key, problem)| format!("the setting {key} {problem}"))
             }
             Self::Executor => return Ok(heddle_agent::policy::Policy::load(file).map(drop)?),
-            Self::Client => source(Kind::Client).load::<crate::client::Settings>().map(|_| None)?,
+            Self::Client => source(Kind::Client).load_with::<Settings>([]).map(|_| None)?,
         };
         fault.map_or(Ok(()), |fault| anyhow::bail!("{}: {fault}", file.display()))
     }

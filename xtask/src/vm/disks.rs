@@ -13,7 +13,7 @@ use crate::host::{Host, digest};
 pub const ROOT_DEVICE: &str = "PARTUUID=68656464-01";
 const PARTITIONS: &str = "label: dos\nlabel-id: 0x68656464\nstart=1MiB\n";
 const PACKAGES: &str = "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,passwd,procps,\
-                        e2fsprogs,jq,libnss-extrausers";
+                        e2fsprogs,jq,libnss-extrausers,cron,at";
 const UNIT: &str = include_str!("heddle-vm.service");
 
 /// Makes the disks that belong to one run in `work`, and returns all three.
