@@ -1,57 +1,94 @@
-//! An application of one container. Its field names are a stored format.
+//! An application of any kind. Its field names are a stored format.
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use heddle_proto::{
     ApplicationId, Cause, ContainerId, ExitStatus, NodeName, Resources, Span, Timestamp, UserName,
-    audit::Decider,
-    v1::{self, ApplicationState, ContainerState},
+    audit::Record,
+    v1::{self, ApplicationState},
 };
 use serde::{Deserialize, Serialize};
 
+use super::{Placement, Wire};
+
+/// It is cheap to clone, and holds nothing that grows with its containers or tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Application {
-    pub container: ContainerId,
-    pub request: Request,
+    pub id: ApplicationId,
+    pub request: Arc<Request>,
     pub submitted: Timestamp,
     /// What was asked for, after defaults and rounding.
     pub size: Resources,
+    /// Its own container: its only one, or that of its managed master's latest attempt.
+    pub container: Option<ContainerId>,
+    /// Where that is, or last was.
     pub placement: Option<Placement>,
-    /// The first decision to end it. Later ones change nothing.
-    pub kill: Option<Kill>,
+    /// It has been given a container, or its unmanaged master has registered.
+    pub begun: bool,
+    /// A master's, oldest first.
+    pub attempts: Vec<Attempt>,
+    /// A master's own estimate, from 0 to 1.
+    pub progress: f64,
+    /// For a job or a session. While that lives, the stored copy may be stale.
+    pub job: Option<Wire<v1::JobProgress>>,
+    /// The first decision to end it. It ends once its last container has.
+    pub outcome: Option<Outcome>,
     pub end: Option<End>,
+    /// How many of its containers have a process that outlasted SIGKILL.
+    #[serde(skip)]
+    pub stuck: u32,
 }
 
 /// A checked submission, less its `ContainerSpec`, which holds secrets and goes when it ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
-    /// The caller's uid.
-    pub submitter: u32,
+    pub submitter: UserName,
+    pub by_administrator: bool,
     pub token: Option<String>,
     /// Whom it runs as.
     pub user: UserName,
+    /// That user's groups, for the queues' mappings and ACLs.
+    pub groups: Vec<String>,
+    pub view_acl: Vec<String>,
+    pub modify_acl: Vec<String>,
     pub name: String,
+    /// As given, even empty. On accepting it, the core puts the queue that it settled on here.
     pub queue: String,
+    pub priority: i32,
+    pub place: Wire<v1::Place>,
     /// Zero stands for the default.
     pub asked: Resources,
+    pub counts: BTreeMap<String, u64>,
     pub leased: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Placement {
-    pub node: NodeName,
-    pub allocated: Timestamp,
-    pub started: Option<Timestamp>,
-    pub pid: u32,
-    /// The node's last word. After a restart the node says it again.
-    #[serde(skip)]
-    pub state: ContainerState,
-    #[serde(skip)]
-    pub stuck: Vec<v1::StuckProcess>,
-    #[serde(skip)]
-    pub localization: Option<v1::Localization>,
+    pub kind: Kind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Container,
+    /// On accepting it, the core puts the session's id in place of its name.
+    Job(Wire<v1::JobOptions>),
+    Session(Wire<v1::SessionOptions>),
+    Master(Wire<v1::MasterOptions>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// From 1.
+    pub number: u32,
+    /// Set once it has been placed.
+    pub container: Option<ContainerId>,
+    pub started: Timestamp,
+    /// When it ended, and how.
+    pub ended: Option<(Timestamp, String)>,
+    /// From its container's record.
+    pub exit: Option<(Cause, ExitStatus)>,
+    /// How many attempts have been used up, counting this one once it has ended.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Kill {
     User {
         name: UserName,
@@ -59,127 +96,132 @@ pub enum Kill {
     },
     /// A lease of this length ran out.
     Lease(Span),
+    /// Its queue's limit on lifetimes was reached, as this phrase says.
+    Lifetime(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: FinalStatus,
+    /// Its master said so, which makes it FINISHED whatever the status.
+    pub by_master: bool,
+    pub diagnostics: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FinalStatus {
+    Succeeded,
+    Failed,
+    Killed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub at: Timestamp,
-    pub cause: Cause,
-    pub exit_status: ExitStatus,
+    /// From the record of its own container, if it had one.
+    pub exit: Option<(Cause, ExitStatus)>,
 }
 
-/// The scheduler's part in a container's end.
-pub struct Verdict {
-    pub cause: Cause,
-    pub by: Option<UserName>,
-    pub rule: String,
+impl Outcome {
+    pub fn new(status: FinalStatus, diagnostics: impl Into<String>) -> Self {
+        Self { status, by_master: false, diagnostics: diagnostics.into() }
+    }
+}
+
+impl Kind {
+    pub fn to_wire(&self) -> v1::ApplicationKind {
+        match self {
+            Self::Container => v1::ApplicationKind::Container,
+            Self::Job(_) => v1::ApplicationKind::Job,
+            Self::Session(_) => v1::ApplicationKind::Session,
+            Self::Master(_) => v1::ApplicationKind::Master,
+        }
+    }
+
+    /// Whether its containers are warm ones.
+    pub fn has_tasks(&self) -> bool {
+        matches!(self, Self::Job(_) | Self::Session(_))
+    }
+
+    pub fn master(&self) -> Option<&v1::MasterOptions> {
+        if let Self::Master(options) = self { Some(options) } else { None }
+    }
 }
 
 impl Application {
-    pub fn id(&self) -> ApplicationId {
-        self.container.application
+    pub fn new(id: ApplicationId, request: Request, size: Resources, now: Timestamp) -> Self {
+        Self {
+            id,
+            request: request.into(),
+            submitted: now,
+            size,
+            container: None,
+            placement: None,
+            begun: false,
+            attempts: Vec::new(),
+            progress: 0.0,
+            job: None,
+            outcome: None,
+            end: None,
+            stuck: 0,
+        }
     }
 
+    /// The node of its own container.
     pub fn node(&self) -> Option<&NodeName> {
         self.placement.as_ref().map(|placement| &placement.node)
     }
 
-    /// Its node, once that has reported that the command started.
+    /// That node, once it has reported that the command started.
     pub fn started_on(&self) -> Option<&NodeName> {
         self.placement.as_ref()?.started.and(self.node())
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.placement.as_ref().is_some_and(|placement| placement.state == ContainerState::Stuck)
+        self.stuck > 0
     }
 
-    pub fn has_default_memory(&self) -> bool {
-        self.request.asked.memory.0 == 0
-    }
-
-    fn state(&self) -> ApplicationState {
-        match self.end.map(|end| (end.cause, end.exit_status)) {
-            None if self.placement.is_none() => ApplicationState::Accepted,
-            None => ApplicationState::Running,
-            Some((Cause::Exited, ExitStatus(0))) => ApplicationState::Finished,
-            Some((Cause::UserRequest | Cause::ApplicationFinished, _)) => ApplicationState::Killed,
-            Some(_) => ApplicationState::Failed,
+    /// For a job, the session whose containers it uses.
+    pub fn session(&self) -> Option<ApplicationId> {
+        if let Kind::Job(options) = &self.request.kind {
+            options.session.parse().ok()
+        } else {
+            None
         }
     }
 
-    pub(super) fn to_wire(&self) -> v1::Application {
-        v1::Application {
-            id: self.id().to_string(),
-            name: self.request.name.clone(),
-            user: self.request.user.to_string(),
-            queue: self.request.queue.clone(),
-            state: self.state().into(),
-            resources: Some(self.size.into()),
-            submitted_micros: self.submitted.0,
-            ended_micros: self.end.map_or(0, |end| end.at.0),
-            waiting_for: String::new(),
-            node: self.node().map(NodeName::to_string).unwrap_or_default(),
-            container: self.placement.as_ref().map(|placement| self.status(placement)),
-            cause: self.end.map(|end| end.cause.to_string()).unwrap_or_default(),
-            exit_status: self.end.map_or(0, |end| end.exit_status.0),
-        }
+    /// Takes in a record that has come to stand for a container after this ended, as when a lost
+    /// node returns with the truth. Returns whether that changed anything.
+    pub fn correct(&mut self, record: &Record) -> bool {
+        let is_own = self.container == Some(record.container);
+        let exit = Some((record.cause, record.exit_status));
+        let end = self.end.as_mut().filter(|_| is_own);
+        end.is_some_and(|end| std::mem::replace(&mut end.exit, exit) != exit)
     }
 
-    fn status(&self, placement: &Placement) -> v1::ContainerStatus {
-        let state = match placement.state {
-            _ if self.end.is_some() => ContainerState::Done,
-            ContainerState::Unspecified if placement.started.is_some() => ContainerState::Running,
-            ContainerState::Unspecified => ContainerState::Starting,
-            reported => reported,
-        };
-        v1::ContainerStatus {
-            container: self.container.to_string(),
-            state: state.into(),
-            resources: Some(self.size.into()),
-            started_micros: placement.started.unwrap_or_default().0,
-            pid: placement.pid,
-            stuck: placement.stuck.clone(),
-            localization: placement.localization.filter(|_| state == ContainerState::Localizing),
-        }
-    }
-}
-
-impl Placement {
-    pub fn new(node: NodeName, allocated: Timestamp) -> Self {
-        let state = ContainerState::Unspecified;
-        Self {
-            node,
-            allocated,
-            started: None,
-            pid: 0,
-            state,
-            stuck: Vec::new(),
-            localization: None,
-        }
-    }
-}
-
-impl Kill {
-    pub(super) fn verdict(&self) -> Verdict {
-        match self {
-            Self::User { name, reason } => {
-                Verdict { cause: Cause::UserRequest, by: Some(name.clone()), rule: reason.clone() }
+    /// `None` until it has ended.
+    pub fn final_status(&self) -> Option<FinalStatus> {
+        Some(match (&self.request.kind, self.end?.exit) {
+            (Kind::Container, Some((Cause::Exited, ExitStatus(0)))) => FinalStatus::Succeeded,
+            (Kind::Container, Some((Cause::UserRequest | Cause::ApplicationFinished, _))) => {
+                FinalStatus::Killed
             }
-            Self::Lease(length) => Verdict {
-                cause: Cause::ApplicationFinished,
-                by: None,
-                rule: format!("its client did not renew the lease for {length}"),
-            },
+            (Kind::Container, _) => FinalStatus::Failed,
+            _ => self.outcome.as_ref()?.status,
+        })
+    }
+
+    pub fn state(&self) -> ApplicationState {
+        let by_master = self.outcome.as_ref().is_some_and(|outcome| outcome.by_master);
+        let waits = !self.begun || (self.container.is_some() && self.placement.is_none());
+        match self.final_status() {
+            None if waits => ApplicationState::Accepted,
+            None => ApplicationState::Running,
+            Some(FinalStatus::Succeeded) => ApplicationState::Finished,
+            Some(_) if by_master => ApplicationState::Finished,
+            Some(FinalStatus::Failed) => ApplicationState::Failed,
+            Some(FinalStatus::Killed) => ApplicationState::Killed,
         }
-    }
-}
-
-impl Verdict {
-    pub fn node_lost(rule: impl Into<String>) -> Self {
-        Self { cause: Cause::NodeLost, by: None, rule: rule.into() }
-    }
-
-    pub fn decider(&self) -> Decider {
-        self.by.as_ref().map_or(Decider::Scheduler, |name| Decider::User { name: name.to_string() })
     }
 }

@@ -1,18 +1,17 @@
-//! An application's way from submission to its record.
+//! An application's way from its submission to its end.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use heddle_proto::{
-    ApplicationId, Bytes, ContainerId, NodeName,
-    audit::{Gap, Job, Record, Sealed},
-    v1::{self, scheduler_message::Kind},
+    ApplicationId, Bytes, Cause, ContainerId, UserName,
+    audit::{Decider, Sealed},
+    v1,
 };
 use prost::Message;
 
 use super::{
-    Application, Cluster, Kill, Output, Refusal, Request, Write,
-    application::{End, Placement, Verdict},
-    timers::Timer,
+    Answer, Application, Chore, Cluster, End, FinalStatus, Kill, Kind, Outcome, Output, Refusal,
+    Request, Spec, Verdict, Write, asks::Asks, sharing::Terms, timers::Timer,
 };
 
 /// The most memory that one submitter's commands and environments may take up here.
@@ -20,195 +19,219 @@ const MAX_HELD: Bytes = Bytes::mib(256);
 
 pub struct Live {
     pub application: Application,
-    pub spec: Arc<v1::ContainerSpec>,
+    pub spec: Spec,
+    pub containers: u32,
+    /// Those of each ask that is outstanding.
+    pub terms: BTreeMap<u32, Terms>,
+    /// The asks of a master that has a stream open.
+    pub master: Option<Asks>,
+    /// What its master must know even if it was not listening at the time.
+    pub warnings: BTreeMap<ContainerId, v1::PreemptionNotice>,
+    /// That of its own container.
+    pub record: Option<Arc<Sealed>>,
+    /// Its outcome has been acted on, so it ends with its last container.
+    pub is_closed: bool,
 }
 
-/// One submitter's live applications.
+/// What one submitter has here.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Holdings {
-    count: usize,
+    applications: usize,
     bytes: usize,
 }
 
 impl Cluster {
-    pub(super) fn submit(
-        &mut self,
-        request: Request,
-        spec: Arc<v1::ContainerSpec>,
-    ) -> Result<(), Refusal> {
-        self.admit(&request, &spec)?;
-        let id = self.next_application;
+    pub(super) fn submit(&mut self, mut request: Request, spec: Spec) -> Result<(), Refusal> {
+        let held = self.holdings.get(&request.submitter).map_or(0, |held| held.applications);
+        if held >= self.config.applications.max_live_per_user {
+            return Err(Refusal::Full(format!(
+                "you already have {held} live applications, which is the scheduler's \
+                 max_live_per_user: wait for some to end"
+            )));
+        }
+        self.check_bulk(&request.submitter, &spec)?;
+        if request.kind.has_tasks() {
+            self.admit_job(&mut request, &spec)?;
+        }
+        self.admit(&mut request)?;
+        let (id, size) = (self.next_application, self.size_for(&request));
         self.next_application.sequence += 1;
-        let application = Application {
-            container: ContainerId { application: id, attempt: 1, epoch: self.epoch, number: 1 },
-            submitted: self.now,
-            size: self.rm.size_for(request.asked),
-            request,
-            placement: None,
-            kill: None,
-            end: None,
-        };
-        self.effects.writes.push(Write::Submitted(application.clone(), spec.clone()));
-        self.effects.outputs.push(Output::Show(application.clone(), None));
-        self.adopt(application, spec);
-        Ok(())
-    }
+        self.effects.answer = Answer::Submitted(id);
 
-    fn admit(&self, request: &Request, spec: &v1::ContainerSpec) -> Result<(), Refusal> {
-        if let Err(too_large) = self.rm.check(request.asked)
-            && !self.expects_nodes()
-        {
-            return Err(Refusal::TooLarge(too_large));
+        let mut application = Application::new(id, request, size, self.now);
+        let kind = application.request.kind.clone();
+        if kind == Kind::Container {
+            let own = ContainerId { application: id, attempt: 1, epoch: self.epoch, number: 1 };
+            application.container = Some(own);
         }
-        let held = self.holdings.get(&request.submitter).copied().unwrap_or_default();
-        if held.count >= self.config.applications.max_live_per_user {
-            return Err(Refusal::TooMany(held.count));
-        }
-        if (held.bytes + spec.encoded_len()) as u64 > MAX_HELD.0 {
-            return Err(Refusal::Bulky(MAX_HELD));
+        self.effects.writes.push(Write::Submitted(application.clone(), spec.clone()));
+        self.adopt(application, spec);
+        self.show(id);
+        match kind {
+            Kind::Container => self.ask_for_own(id),
+            Kind::Job(_) | Kind::Session(_) => self.open_job(id),
+            Kind::Master(_) => self.begin_attempt(id),
         }
         Ok(())
     }
 
     /// Enters a new or restored application in the books.
-    pub(super) fn adopt(&mut self, application: Application, spec: Arc<v1::ContainerSpec>) {
-        match application.node() {
-            Some(node) => self.rm.book(node, application.container, application.size),
-            None => self.rm.ask(application.container, application.size),
-        }
-        let held = self.holdings.entry(application.request.submitter).or_default();
-        held.count += 1;
-        held.bytes += spec.encoded_len();
-        self.uploads.hold(application.request.submitter, &spec);
-        let id = application.id();
-        self.applications.insert(id, Live { application, spec });
+    pub(super) fn adopt(&mut self, application: Application, spec: Spec) {
+        let (id, submitter) = (application.id, &application.request.submitter);
+        self.holdings.entry(submitter.clone()).or_default().applications += 1;
+        self.hold(submitter, &spec);
+        self.enrol(&application);
+        let live = Live {
+            terms: BTreeMap::new(),
+            application,
+            spec,
+            containers: 0,
+            master: None,
+            warnings: BTreeMap::new(),
+            record: None,
+            is_closed: false,
+        };
+        self.applications.insert(id, live);
         self.renew(id);
     }
 
+    pub(super) fn check_bulk(&self, submitter: &UserName, spec: &Spec) -> Result<(), Refusal> {
+        let held = self.holdings.get(submitter).map_or(0, |held| held.bytes);
+        if (held + spec.encoded_len()) as u64 <= MAX_HELD.0 {
+            return Ok(());
+        }
+        Err(Refusal::Full(format!(
+            "the commands and environments of your live applications would pass {MAX_HELD} in \
+             all: wait for some to end"
+        )))
+    }
+
+    pub(super) fn hold(&mut self, submitter: &UserName, spec: &Spec) {
+        if let Some(held) = self.holdings.get_mut(submitter) {
+            held.bytes += spec.encoded_len();
+        }
+        self.uploads.hold(submitter, &spec.local_resources);
+    }
+
+    pub(super) fn let_go(&mut self, submitter: &UserName, spec: &Spec) {
+        if let Some(held) = self.holdings.get_mut(submitter) {
+            held.bytes -= spec.encoded_len();
+        }
+        self.uploads.release(submitter, &spec.local_resources);
+    }
+
     pub(super) fn renew(&mut self, id: ApplicationId) {
-        if self.applications.get(&id).is_some_and(|live| live.application.request.leased) {
-            self.timers.set(Timer::Lease(id), self.config.lease);
+        if self.application(id).is_some_and(|application| application.request.leased) {
+            self.timers.set(Timer::Lease(id), self.config.lease.0);
         }
     }
 
-    /// Sizes what waits anew, since defaults and rounding depend on the nodes.
-    pub(super) fn resize_waiting(&mut self) {
-        for Live { application, .. } in self.applications.values_mut() {
-            let size = self.rm.size_for(application.request.asked);
-            if application.placement.is_none() && size != application.size {
-                self.rm.withdraw(application.container, application.size);
-                self.rm.ask(application.container, size);
-                application.size = size;
-                self.effects.outputs.push(Output::Show(application.clone(), None));
-            }
-        }
-    }
-
-    pub(super) fn assign(&mut self, id: ApplicationId, node: NodeName) {
+    pub(super) fn set_progress(&mut self, id: ApplicationId, progress: v1::JobProgress) {
         let Some(Live { application, .. }) = self.applications.get_mut(&id) else { return };
-        application.placement = Some(Placement::new(node, self.now));
-        self.effects.writes.push(Write::Changed(application.clone()));
-        self.effects.outputs.push(Output::Show(application.clone(), None));
-        self.launch(id);
+        application.begun |= progress.assigned + progress.attempts > 0;
+        // Every other figure can be worked out again from the tasks and results.
+        let launched =
+            application.job.as_ref().map_or(0, |job| job.containers) != progress.containers;
+        application.job = Some(progress.into());
+        if launched { self.store(id) } else { self.show(id) }
     }
 
-    /// Takes back a container that never started, so that it is placed anew.
-    pub(super) fn requeue(&mut self, id: ApplicationId) {
-        let Some(Live { application, .. }) = self.applications.get_mut(&id) else { return };
-        let Some(placement) = application.placement.take() else { return };
-        self.rm.release(&placement.node, application.container);
-        application.size = self.rm.size_for(application.request.asked);
-        self.rm.ask(application.container, application.size);
-        self.effects.writes.push(Write::Changed(application.clone()));
-        self.effects.outputs.push(Output::Show(application.clone(), None));
-    }
-
-    pub(super) fn launch(&mut self, id: ApplicationId) {
-        let Some(Live { application, spec }) = self.applications.get(&id) else { return };
-        let Some(placement) = &application.placement else { return };
-        let resources = Some(application.size.into());
-        let launch = v1::Launch {
-            container: application.container.to_string(),
-            user: application.request.user.to_string(),
-            name: application.request.name.clone(),
-            queue: application.request.queue.clone(),
-            spec: Some(v1::ContainerSpec { resources, ..v1::ContainerSpec::clone(spec) }),
-            default_memory: application.has_default_memory(),
-            allocated_micros: placement.allocated.0,
-        };
-        self.effects.outputs.push(Output::Send(placement.node.clone(), Kind::Launch(launch)));
-    }
-
+    /// It keeps an earlier outcome, but no container is left to end in its own time.
     pub(super) fn kill(&mut self, id: ApplicationId, kill: Kill) {
-        let Some(Live { application, .. }) = self.applications.get_mut(&id) else { return };
-        if application.kill.is_some() {
-            return;
-        }
-        let verdict = application.kill.insert(kill).verdict();
-        let Some(node) = application.node().cloned() else { return self.give_up(id, verdict) };
-        let container = application.container;
-        self.effects.writes.push(Write::Changed(application.clone()));
-        self.stop(&node, container, verdict);
-    }
-
-    /// A node that is away is told when it comes back.
-    pub(super) fn stop(&mut self, node: &NodeName, container: ContainerId, verdict: Verdict) {
-        let stop = v1::Stop {
-            container: container.to_string(),
-            cause: verdict.cause.to_string(),
-            user: verdict.by.map(|name| name.to_string()).unwrap_or_default(),
-            rule: verdict.rule,
+        let verdict = match kill {
+            Kill::User { name, reason } => {
+                let by = Decider::User { name: name.to_string() };
+                Verdict { cause: Cause::UserRequest, by, rule: reason }
+            }
+            Kill::Lease(length) => Verdict::new(
+                Cause::ApplicationFinished,
+                format!("its client did not renew the lease for {length}"),
+            ),
+            Kill::Lifetime(rule) => Verdict::new(Cause::ApplicationFinished, rule),
         };
-        if self.is_connected(node) {
-            self.effects.outputs.push(Output::Send(node.clone(), Kind::Stop(stop)));
+        let Some(live) = self.applications.get(&id) else { return };
+        let Application { request, container, placement, .. } = &live.application;
+        if request.kind == Kind::Container {
+            let Some(own) = *container else { return };
+            if placement.is_some() {
+                return self.stop(own, verdict);
+            }
+            let size = self.size_for(request);
+            let record = self.write_record(own, size, verdict);
+            let live = self.applications.entry(id);
+            live.and_modify(|live| (live.application.size, live.record) = (size, record));
+            return self.end(id);
+        }
+        let diagnostics = match (&verdict.by, &*verdict.rule) {
+            (Decider::User { name }, "") => format!("{name} killed it"),
+            (Decider::User { name }, reason) => format!("{name} killed it: {reason}"),
+            (_, rule) => rule.into(),
+        };
+        self.conclude(id, Outcome::new(FinalStatus::Killed, diagnostics));
+        for container in self.containers_of(id).map(|it| it.id).collect::<Vec<_>>() {
+            self.stop(container, verdict.clone());
         }
     }
 
-    /// Ends an application with a record of the scheduler's own.
-    pub(super) fn give_up(&mut self, id: ApplicationId, verdict: Verdict) {
-        let Some(Live { application, spec }) = self.applications.get(&id) else { return };
-        let Application { container, request, size, .. } = application;
-        let job = Job::new(&request.name, &request.queue, spec);
-        let user = request.user.clone();
-        let mut record = Record::new(*container, user, job, *size, verdict.cause, self.now);
-        record.decided_by = verdict.decider();
-        record.rule = Some(verdict.rule).filter(|rule| !rule.is_empty());
-        record.memory.limit_is_default = application.has_default_memory();
-        record.timeline.confirmed = Some(self.now);
-        if let Some(placement) = &application.placement {
-            record.node = Some(placement.node.clone());
-            record.timeline.allocated = Some(placement.allocated);
-            record.timeline.started = placement.started;
-            record.gaps.push(Gap::NoReport);
-        }
-        // The store counts what it keeps of this chain, so a record vouches only for itself.
-        let sealed = Arc::new(Sealed::new(record, &self.head, self.head.sequence + 1));
-        self.head = sealed.head();
-        self.effects.writes.push(Write::Record(None, sealed.clone()));
-        self.end(id, sealed);
+    /// Decides how an application ends, unless that has been decided. It is acted on as a chore.
+    pub(super) fn conclude(&mut self, id: ApplicationId, outcome: Outcome) {
+        let live = self.applications.get_mut(&id);
+        let Some(live) = live.filter(|live| live.application.outcome.is_none()) else { return };
+        live.application.outcome = Some(outcome);
+        self.store(id);
+        self.chores.push_back(Chore::Close(id));
     }
 
-    /// The one way in which an application leaves the books.
-    pub(super) fn end(&mut self, id: ApplicationId, sealed: Arc<Sealed>) {
-        let Some(Live { mut application, spec }) = self.applications.remove(&id) else { return };
-        let record = &sealed.record;
-        match &mut application.placement {
-            None => self.rm.withdraw(application.container, application.size),
-            Some(placement) => {
-                self.rm.release(&placement.node, application.container);
-                placement.started = record.timeline.started.or(placement.started);
-                placement.pid = record.process.map_or(placement.pid, |process| process.pid);
-                placement.stuck.clear();
+    /// Ends all that an application has, but for a master that has given its verdict.
+    pub(super) fn close(&mut self, id: ApplicationId) {
+        let Some(application) = self.application(id) else { return };
+        let by_master = application.outcome.as_ref().is_some_and(|outcome| outcome.by_master);
+        let spared = application.container.filter(|_| by_master);
+        if application.request.kind.has_tasks() {
+            self.close_job(id);
+        }
+        self.withdraw_asks(id);
+        let doomed = self.containers_of(id).filter(|it| it.stop.is_none() && Some(it.id) != spared);
+        for (container, started) in
+            doomed.map(|it| (it.id, it.program.is_some())).collect::<Vec<_>>()
+        {
+            let cause = if started { Cause::ApplicationFinished } else { Cause::Released };
+            self.stop(container, Verdict::new(cause, "its application had ended"));
+        }
+        self.applications.entry(id).and_modify(|live| live.is_closed = true);
+        self.end_if_empty(id);
+    }
+
+    pub(super) fn end_if_empty(&mut self, id: ApplicationId) {
+        if self.applications.get(&id).is_some_and(|live| live.is_closed && live.containers == 0) {
+            self.chores.push_back(Chore::End(id));
+        }
+    }
+
+    /// The one way in which an application leaves the books. It has no container left.
+    pub(super) fn end(&mut self, id: ApplicationId) {
+        self.dismiss_master(id);
+        self.rm.remove(id);
+        let Some(Live { mut application, spec, record, .. }) = self.applications.remove(&id) else {
+            return;
+        };
+        let submitter = &application.request.submitter;
+        self.let_go(submitter, &spec);
+        if let Some(held) = self.holdings.get_mut(submitter) {
+            held.applications -= 1;
+            if held.applications == 0 {
+                self.holdings.remove(submitter);
             }
         }
-        let held = self.holdings.entry(application.request.submitter).or_default();
-        held.count -= 1;
-        held.bytes -= spec.encoded_len();
-        self.uploads.release(application.request.submitter, &spec);
-        self.timers.cancel(Timer::Lease(id));
-        application.end =
-            Some(End { at: self.now, cause: record.cause, exit_status: record.exit_status });
+        self.timers.cancel(&Timer::Lease(id));
+        self.timers.cancel(&Timer::Pool(id));
+        let mut exit = record.as_ref().map(|it| (it.record.cause, it.record.exit_status));
+        if let Some(attempt) = application.attempts.last_mut() {
+            attempt.ended.get_or_insert_with(|| (self.now, "ended with its application".into()));
+            exit = attempt.exit;
+        }
+        application.end = Some(End { at: self.now, exit });
         self.effects.writes.push(Write::Changed(application.clone()));
-        self.effects.outputs.push(Output::Show(application, Some(sealed)));
+        self.effects.outputs.push(Output::Show(application, record));
     }
 }

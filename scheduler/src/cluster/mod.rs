@@ -4,80 +4,120 @@
 //! [`Output`] back until every [`Write`] made so far is durable.
 
 mod application;
+mod asks;
+mod attempts;
+mod container;
+mod describe;
+mod drain;
+mod jobs;
+mod launch;
 mod lifecycle;
+mod masters;
 mod messages;
 mod nodes;
+mod presence;
+mod quarantine;
+mod queries;
+mod reconcile;
+mod restore;
+mod settings;
+mod sharing;
 #[cfg(test)]
 pub mod tests;
 mod timers;
 mod uploads;
+mod wire;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use heddle_proto::{ApplicationId, NodeName, Timestamp, audit::Head, v1};
+use heddle_proto::{
+    ApplicationId, ContainerId, NodeName, Timestamp, UserName,
+    audit::{Chain, Head},
+};
 
-#[cfg(test)]
-pub use application::End;
-pub use application::{Application, Kill, Request};
+pub use application::{Application, Attempt, End, FinalStatus, Kill, Kind, Outcome, Request};
+pub use container::{Container, Placement, Program, Verdict};
+pub use drain::Drain;
+use jobs::Jobs;
 use lifecycle::{Holdings, Live};
-pub use messages::{Effects, Event, Output, Refusal, Report, Write};
-use nodes::Node;
+pub use messages::{
+    Answer, Effects, Event, JobPast, MasterCall, Output, Past, Refusal, Report, Unsigned, Write,
+};
+use nodes::{Census, Node};
+use quarantine::Quarantine;
+pub use settings::{MasterRules, QuarantineRules};
 use timers::{Timer, Timers};
 use uploads::Uploads;
 pub use uploads::{upload_in, uploads_in};
+pub use wire::{Spec, Wire};
 
 use crate::{Config, rm::ResourceManager};
-
-/// What one run of the scheduler takes over from those before it.
-#[derive(Default)]
-pub struct Past {
-    /// This run's start in milliseconds, later than that of any other.
-    pub start: u64,
-    pub epoch: u32,
-    pub live: Vec<(Application, v1::ContainerSpec)>,
-    /// The newest record that the scheduler wrote itself. All of those are failures.
-    pub head: Head,
-}
 
 pub struct Cluster {
     config: Config,
     epoch: u32,
     next_application: ApplicationId,
-    head: Head,
+    heads: BTreeMap<Chain, Head>,
     applications: BTreeMap<ApplicationId, Live>,
-    holdings: BTreeMap<u32, Holdings>,
+    containers: BTreeMap<ContainerId, Container>,
+    holdings: BTreeMap<UserName, Holdings>,
     uploads: Uploads,
     nodes: BTreeMap<NodeName, Node>,
+    /// Those that are connected, and are given no work.
+    closed: BTreeSet<NodeName>,
+    census: Census,
+    strays_seen: u64,
+    quarantine: Quarantine,
     rm: ResourceManager,
+    jobs: Jobs,
     timers: Timers,
     now: Timestamp,
+    // The rest is empty between events.
+    chores: VecDeque<Chore>,
+    /// Applications to be shown, each with whether it is also to be stored.
+    changed: BTreeMap<ApplicationId, bool>,
+    unsaved: BTreeSet<ContainerId>,
     effects: Effects,
 }
 
+/// What is put off until later in the same event, so that nothing vanishes under its caller.
+enum Chore {
+    GiveUp(ContainerId, Verdict),
+    Close(ApplicationId),
+    End(ApplicationId),
+}
+
 impl Cluster {
-    /// Every lease, and every node's time to come back, begins afresh.
-    pub fn new(config: &Config, past: Past, now: Timestamp) -> Self {
-        let mut cluster = Self {
+    fn empty(
+        config: &Config,
+        start: u64,
+        epoch: u32,
+        heads: BTreeMap<Chain, Head>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
             config: config.clone(),
-            epoch: past.epoch,
-            next_application: ApplicationId { cluster: past.start, sequence: 1 },
-            head: past.head,
+            epoch,
+            next_application: ApplicationId { cluster: start, sequence: 1 },
+            heads,
             applications: BTreeMap::new(),
+            containers: BTreeMap::new(),
             holdings: BTreeMap::new(),
             uploads: Uploads::default(),
             nodes: BTreeMap::new(),
-            rm: ResourceManager::default(),
+            closed: BTreeSet::new(),
+            census: Census::default(),
+            strays_seen: 0,
+            quarantine: Quarantine::default(),
+            rm: ResourceManager::new(&config.sharing()),
+            jobs: Jobs::default(),
             timers: Timers::default(),
             now,
+            chores: VecDeque::new(),
+            changed: BTreeMap::new(),
+            unsaved: BTreeSet::new(),
             effects: Effects::default(),
-        };
-        for (application, spec) in past.live {
-            if let Some(node) = application.node() {
-                cluster.expect(node);
-            }
-            cluster.adopt(application, spec.into());
         }
-        cluster
     }
 
     pub fn handle(&mut self, now: Timestamp, event: Event) -> Result<Effects, Refusal> {
@@ -89,41 +129,76 @@ impl Cluster {
             Event::Submit(request, spec) => self.submit(request, spec)?,
             Event::Renew(application) => self.renew(application),
             Event::Kill(application, kill) => self.kill(application, kill),
+            Event::AddTasks(job, tasks) => self.add_tasks(job, tasks)?,
+            Event::CancelTasks(job, indexes) => {
+                self.effects.answer = Answer::Cancelled(self.cancel_tasks(job, indexes)?);
+            }
+            Event::Master { application, caller, call } => {
+                self.serve_master(application, caller, call)?;
+            }
+            Event::MasterLeft(application) => self.master_left(application),
             Event::Node(node, report) => self.hear(&node, report),
+            Event::Drain { node, by, timeout } => self.drain(&node, by, timeout)?,
+            Event::Resume(node) => self.resume(&node)?,
+            Event::Reconfigure(config) => self.reconfigure(config)?,
             Event::Tick => self.expire(),
         }
-        for (container, node) in self.rm.place() {
-            self.assign(container.application, node);
-        }
+        self.cap_quarantine();
+        self.settle();
+        self.publish();
         Ok(std::mem::take(&mut self.effects))
-    }
-
-    /// How often [`Event::Tick`] must come.
-    pub fn tick(&self) -> Duration {
-        (self.config.lease.min(self.config.node_timeout).0 / 20).min(Duration::from_millis(500))
-    }
-
-    /// The id that the next accepted submission gets.
-    pub fn next_application(&self) -> ApplicationId {
-        self.next_application
-    }
-
-    pub fn describe(&self, application: &Application) -> v1::Application {
-        let mut wire = application.to_wire();
-        if wire.state() == v1::ApplicationState::Accepted {
-            wire.waiting_for = self.waiting_for(application.size).unwrap_or_default();
-        }
-        wire
     }
 
     fn expire(&mut self) {
         while let Some(timer) = self.timers.pop_due() {
             match timer {
-                Timer::Lease(application) => {
-                    self.kill(application, Kill::Lease(self.config.lease));
-                }
-                Timer::Silence(node) => self.lose(&node),
+                Timer::Lease(application) => self.kill(application, Kill::Lease(self.config.lease)),
+                Timer::Master(application) => self.master_is_overdue(application),
+                Timer::Pool(application) => self.pool_timer(application),
+                Timer::Grant(container) => self.expire_grant(container),
+                Timer::Silence(node) => self.weigh_silence(&node),
+                Timer::Drain(node) => self.finish_drain(&node),
+                Timer::Quarantine(node) => self.lift_quarantine(&node),
             }
+        }
+    }
+
+    /// Follows an event through, until nobody has anything more to decide.
+    fn settle(&mut self) {
+        loop {
+            while let Some(chore) = self.chores.pop_front() {
+                match chore {
+                    Chore::GiveUp(container, verdict) => self.give_up(container, verdict),
+                    Chore::Close(application) => self.close(application),
+                    Chore::End(application) => self.end(application),
+                }
+            }
+            self.flush_jobs();
+            if self.chores.is_empty() && !self.share() {
+                return;
+            }
+        }
+    }
+
+    fn show(&mut self, id: ApplicationId) {
+        self.changed.entry(id).or_default();
+    }
+
+    /// Also shows it.
+    fn store(&mut self, id: ApplicationId) {
+        self.changed.insert(id, true);
+    }
+
+    /// Writes and shows what is still live once, however often it changed in this event.
+    fn publish(&mut self) {
+        let Effects { writes, outputs, .. } = &mut self.effects;
+        for id in std::mem::take(&mut self.unsaved) {
+            writes.extend(self.containers.get(&id).cloned().map(Write::Container));
+        }
+        for (id, is_stored) in std::mem::take(&mut self.changed) {
+            let Some(Live { application, .. }) = self.applications.get(&id) else { continue };
+            writes.extend(is_stored.then(|| Write::Changed(application.clone())));
+            outputs.push(Output::Show(application.clone(), None));
         }
     }
 }

@@ -1,236 +1,197 @@
-//! Nodes as they join, report, go away and come back.
+//! Nodes as they join, report and go away.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_proto::{
-    ContainerId, NodeName, Resources, Timestamp,
-    audit::Sealed,
-    text,
-    v1::{self, NodeState},
+    ContainerId, NodeName, text,
+    v1::{self, NodeState, master_event},
 };
 
-use super::{Application, Cluster, Output, Report, Write, application::Verdict, timers::Timer};
+use super::{Cluster, Drain, Report, presence::Silence};
+use crate::rm::{NodeSpec, Size};
 
 const MAX_HEALTH_REPORT: usize = 1024;
 
 #[derive(Default)]
 pub struct Node {
-    presence: Presence,
-    host: Option<v1::Host>,
-    version: String,
-    health: v1::Health,
+    pub presence: Presence,
+    pub silence: Silence,
+    /// `None` until it has registered with this run of the scheduler.
+    pub offer: Option<Box<v1::Register>>,
+    pub health: v1::Health,
+    pub drain: Option<Drain>,
+    /// Why it has been set aside.
+    pub quarantine: Option<String>,
+    pub containers: BTreeSet<ContainerId>,
+    /// Containers that it holds though the scheduler had given them up. They are being ended.
+    /// Each has the id under which its room is booked.
+    pub strays: BTreeMap<ContainerId, ContainerId>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Presence {
+pub enum Presence {
     /// Its containers are assumed to be running.
     #[default]
     Away,
     /// It has registered, and its inventory is still to come.
     Joining,
-    Running,
+    Connected,
     Lost,
+    /// It went when it was empty and meant to go, so it is not missed.
+    Left,
+}
+
+/// How many nodes there are of each sort.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Census {
+    /// Those that are expected to speak.
+    pub members: usize,
+    /// Members that have missed several heartbeats.
+    pub silent: usize,
+    /// Those that are given work.
+    pub open: usize,
+    /// Members that have not said how large they are.
+    pub unknown: usize,
+}
+
+impl Census {
+    pub fn count(&mut self, node: &Node, change: isize) {
+        for (counter, counts) in [
+            (&mut self.members, node.is_member()),
+            (&mut self.silent, node.is_member() && node.silence.is_long),
+            (&mut self.open, node.is_open()),
+            (&mut self.unknown, node.is_member() && node.offer.is_none()),
+        ] {
+            *counter = counter.saturating_add_signed(if counts { change } else { 0 });
+        }
+    }
+}
+
+impl Node {
+    pub fn state(&self) -> NodeState {
+        let is_empty = self.containers.is_empty() && self.strays.is_empty();
+        match self.presence {
+            _ if self.drain.is_some() && is_empty => NodeState::Decommissioned,
+            Presence::Lost => NodeState::Lost,
+            Presence::Left => NodeState::Shutdown,
+            Presence::Away | Presence::Joining => NodeState::Disconnected,
+            _ if self.drain.is_some() || self.health.leaving => NodeState::Decommissioning,
+            _ if self.health.unhealthy => NodeState::Unhealthy,
+            _ if self.quarantine.is_some() => NodeState::Quarantined,
+            Presence::Connected => NodeState::Running,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state() == NodeState::Running
+    }
+
+    pub fn is_member(&self) -> bool {
+        !matches!(self.presence, Presence::Lost | Presence::Left)
+    }
 }
 
 impl Cluster {
-    pub fn nodes(&self) -> impl Iterator<Item = v1::Node> {
-        self.nodes.iter().map(|(name, node)| {
-            let room = self.rm.room(name);
-            v1::Node {
-                name: name.to_string(),
-                state: node.state().into(),
-                capacity: room.capacity.map(Into::into),
-                allocated: Some(room.allocated.into()),
-                containers: room.bookings.len() as u32,
-                host: node.host.clone(),
-                version: node.version.clone(),
-                health_report: node.health.report.clone(),
-            }
-        })
-    }
-
-    /// `None` for a node that this run of the scheduler has not heard of.
-    pub fn node_state(&self, name: &NodeName) -> Option<NodeState> {
-        self.nodes.get(name).map(Node::state)
-    }
-
-    /// Whether it takes orders and calls, healthy or not.
-    pub fn is_connected(&self, name: &NodeName) -> bool {
-        self.nodes.get(name).is_some_and(|node| node.presence == Presence::Running)
-    }
-
-    pub fn connected_nodes(&self) -> impl Iterator<Item = &NodeName> {
-        self.nodes.keys().filter(|name| self.is_connected(name))
-    }
-
-    /// Why a container of this size waits, naming an unhealthy node that could have held it.
-    pub(super) fn waiting_for(&self, size: Resources) -> Option<String> {
-        let shortage = self.rm.waiting_for(size)?;
-        let unhealthy = self.nodes.iter().find(|(name, node)| {
-            node.state() == NodeState::Unhealthy
-                && self.rm.room(name).capacity.is_some_and(|capacity| size.fits_in(capacity))
-        });
-        let Some((name, node)) = unhealthy else { return Some(shortage) };
-        let illness = format!("{name} is unhealthy ({})", node.health.report);
-        Some(if self.rm.has_open_nodes() {
-            format!("{shortage}; {illness}")
-        } else {
-            format!("a healthy node: {illness}")
-        })
-    }
-
-    /// Gives a node that held containers before a restart its time to come back.
-    pub(super) fn expect(&mut self, name: &NodeName) {
-        self.set_presence(name, Presence::Away);
-        self.timers.set(Timer::Silence(name.clone()), self.config.node_timeout);
-    }
-
-    /// Whether a node of unknown size may be about to come back.
-    pub(super) fn expects_nodes(&self) -> bool {
-        self.nodes.iter().any(|(name, node)| {
-            node.presence == Presence::Away && self.rm.room(name).capacity.is_none()
-        })
-    }
-
     pub(super) fn hear(&mut self, name: &NodeName, report: Report) {
         let presence = self.nodes.get(name).map_or(Presence::Away, |node| node.presence);
         match (presence, report) {
             (_, Report::Register(register)) => self.register(name, register),
-            (Presence::Away | Presence::Lost, _) => return,
-            (_, Report::Disconnected) => return self.set_presence(name, Presence::Away),
+            (Presence::Away | Presence::Lost | Presence::Left, _) => return,
+            (_, Report::Disconnected) => return self.disconnect(name),
             (_, Report::Record(sealed)) => self.take_record(name, sealed),
             (_, Report::Status(status)) => self.take_status(name, status),
             (_, Report::Health(health)) => self.take_health(name, health),
+            (_, Report::Tasks(report)) => self.take_tasks(name, report),
             (Presence::Joining, Report::Inventory(held)) => self.reconcile(name, held),
             (_, Report::Inventory(_) | Report::Heartbeat) => {}
         }
-        self.timers.set(Timer::Silence(name.clone()), self.config.node_timeout);
+        self.note_sign_of_life(name);
     }
 
-    pub(super) fn lose(&mut self, name: &NodeName) {
-        self.set_presence(name, Presence::Lost);
-        for container in self.booked_on(name) {
-            self.rm.release(name, container);
-            if self.placed_on(name, container).is_some() {
-                let rule = format!("{name} was silent for {}", self.config.node_timeout);
-                self.give_up(container.application, Verdict::node_lost(rule));
+    /// The one way in which a node's standing changes.
+    pub(super) fn change_node(&mut self, name: &NodeName, change: impl FnOnce(&mut Node)) {
+        let is_new = !self.nodes.contains_key(name);
+        let node = self.nodes.entry(name.clone()).or_default();
+        self.census.count(node, if is_new { 0 } else { -1 });
+        let before = node.state();
+        change(node);
+        self.census.count(node, 1);
+        if node.presence == Presence::Connected && !node.is_open() {
+            self.closed.insert(name.clone());
+        } else {
+            self.closed.remove(name);
+        }
+        if node.state() != before {
+            self.rm.set_open(name, node.is_open());
+            self.announce_node(name);
+        }
+    }
+
+    /// Tells the masters that have a container there.
+    fn announce_node(&mut self, name: &NodeName) {
+        let mut concerned: Vec<_> =
+            self.containers_on(name).iter().map(|id| id.application).collect();
+        concerned.dedup();
+        concerned.retain(|id| self.applications.get(id).is_some_and(|live| live.master.is_some()));
+        for id in concerned {
+            let Some(node) = self.node(name) else { return };
+            self.tell_master(id, master_event::Kind::Node(node).into());
+        }
+    }
+
+    fn register(&mut self, name: &NodeName, mut register: v1::Register) {
+        if register.rack.is_empty() {
+            register.rack = "default".into();
+        }
+        let capacity = Size::from_wire(register.capacity, &register.counts);
+        let (rack, labels) = (register.rack.clone(), register.labels.clone());
+        self.rm.set_node(name, &NodeSpec { capacity, rack, labels });
+        self.cut_off(name);
+        self.change_node(name, |node| {
+            (node.presence, node.health) = (Presence::Joining, v1::Health::default());
+            node.offer = Some(register.into());
+        });
+        self.listen_for(name);
+    }
+
+    fn disconnect(&mut self, name: &NodeName) {
+        self.cut_off(name);
+        self.change_node(name, |node| {
+            let is_done = node.containers.is_empty() && node.strays.is_empty();
+            let means_to_go = node.health.leaving || node.drain.is_some();
+            node.presence = if is_done && means_to_go { Presence::Left } else { Presence::Away };
+        });
+    }
+
+    /// Nothing more will reach the node's warm containers on the stream that it had.
+    pub(super) fn cut_off(&mut self, name: &NodeName) {
+        if self.is_connected(name) {
+            for id in self.containers_on(name) {
+                if self.container(id).is_some_and(|container| container.is_warm()) {
+                    self.pool_unreachable(id);
+                }
             }
         }
-        self.effects.outputs.push(Output::Dismiss(name.clone()));
-    }
-
-    fn set_presence(&mut self, name: &NodeName, presence: Presence) {
-        self.change_node(name, |node| node.presence = presence);
     }
 
     fn take_health(&mut self, name: &NodeName, mut health: v1::Health) {
         health.report = text::line(&text::shorten(&health.report, MAX_HEALTH_REPORT));
         self.change_node(name, |node| node.health = health);
+        self.vacate_if_closed(name);
     }
 
-    fn change_node(&mut self, name: &NodeName, change: impl FnOnce(&mut Node)) {
-        let node = self.nodes.entry(name.clone()).or_default();
-        change(node);
-        self.rm.set_open(name, node.state() == NodeState::Running);
-    }
-
-    fn register(&mut self, name: &NodeName, register: v1::Register) {
-        let v1::Register { capacity, host, version, .. } = register;
-        self.nodes.insert(name.clone(), Node { host, version, ..Node::default() });
-        self.set_presence(name, Presence::Joining);
-        if self.rm.set_capacity(name, capacity.into()) {
-            self.resize_waiting();
-        }
-    }
-
-    fn take_record(&mut self, name: &NodeName, sealed: Arc<Sealed>) {
-        let container = sealed.record.container;
-        self.effects.writes.push(Write::Record(Some(name.clone()), sealed.clone()));
-        self.rm.release(name, container);
-        if self.placed_on(name, container).is_some() {
-            self.end(container.application, sealed);
-        }
-    }
-
-    fn take_status(&mut self, name: &NodeName, status: v1::ContainerStatus) {
-        let Ok(container) = status.container.parse() else { return };
-        let Some(application) = self.placed_on(name, container) else { return };
-        let Some(placement) = &mut application.placement else { return };
-        let just_started = placement.started.is_none() && status.started_micros != 0;
-        if just_started {
-            placement.started = Some(Timestamp(status.started_micros));
-            placement.pid = status.pid;
-        }
-        placement.state = status.state();
-        placement.stuck = status.stuck;
-        placement.localization = status.localization;
-        let application = application.clone();
-        self.effects.writes.extend(just_started.then(|| Write::Noted(application.clone())));
-        self.effects.outputs.push(Output::Show(application, None));
-    }
-
-    /// Makes the books and the node agree. The records of whatever has ended there came first.
-    fn reconcile(&mut self, name: &NodeName, inventory: Vec<v1::ContainerStatus>) {
-        self.set_presence(name, Presence::Running);
-        let held: BTreeMap<ContainerId, _> = inventory
-            .into_iter()
-            .filter_map(|status| Some((status.container.parse().ok()?, status)))
-            .collect();
-        for container in self.booked_on(name) {
-            if !held.contains_key(&container) {
-                self.reconcile_missing(name, container);
-            }
-        }
-        for (container, status) in held {
-            self.reconcile_held(name, container, status);
-        }
-    }
-
-    fn reconcile_missing(&mut self, name: &NodeName, container: ContainerId) {
-        let takes_work = self.rm.room(name).open;
-        let Some(application) = self.placed_on(name, container) else {
-            return self.rm.release(name, container);
+    /// Reuse must not keep a node at work that is to be given none.
+    pub(super) fn vacate_if_closed(&mut self, name: &NodeName) {
+        let Some(node) = self.nodes.get(name) else { return };
+        let why = match (&node.drain, &node.quarantine) {
+            (Some(drain), _) => format!("{} is draining {name}", drain.by),
+            (_, Some(why)) => format!("{name} is {why}"),
+            _ if node.health.leaving => format!("{name} is shutting down"),
+            _ if node.health.unhealthy => format!("{name} is unhealthy"),
+            _ => return,
         };
-        let verdict = match (&application.kill, application.started_on()) {
-            (Some(kill), _) => kill.verdict(),
-            (None, Some(_)) => Verdict::node_lost(format!("{name} came back without it")),
-            (None, None) if takes_work => return self.launch(container.application),
-            (None, None) => return self.requeue(container.application),
-        };
-        self.give_up(container.application, verdict);
-    }
-
-    fn reconcile_held(&mut self, name: &NodeName, id: ContainerId, status: v1::ContainerStatus) {
-        let Some(application) = self.placed_on(name, id) else {
-            self.rm.book(name, id, status.resources.into());
-            let rule = format!("the scheduler had given it up by the time that {name} came back");
-            return self.stop(name, id, Verdict::node_lost(rule));
-        };
-        if let Some(verdict) = application.kill.as_ref().map(|kill| kill.verdict()) {
-            self.stop(name, id, verdict);
-        }
-        self.take_status(name, status);
-    }
-
-    fn booked_on(&self, name: &NodeName) -> Vec<ContainerId> {
-        self.rm.room(name).bookings.keys().copied().collect()
-    }
-
-    /// A node's word counts only for the containers that were placed on it.
-    fn placed_on(&mut self, name: &NodeName, container: ContainerId) -> Option<&mut Application> {
-        let application = &mut self.applications.get_mut(&container.application)?.application;
-        (application.container == container && application.node() == Some(name))
-            .then_some(application)
-    }
-}
-
-impl Node {
-    fn state(&self) -> NodeState {
-        match self.presence {
-            Presence::Away | Presence::Joining => NodeState::Disconnected,
-            Presence::Running if self.health.unhealthy => NodeState::Unhealthy,
-            Presence::Running => NodeState::Running,
-            Presence::Lost => NodeState::Lost,
+        for id in self.containers_on(name) {
+            self.want_back(id, why.clone());
         }
     }
 }

@@ -5,12 +5,20 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::{ApplicationId, NodeName, Span};
+use heddle_proto::{ApplicationId, ContainerId, NodeName};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Lease(ApplicationId),
+    /// Its master has had no stream, or has outstayed its own verdict.
+    Master(ApplicationId),
+    Pool(ApplicationId),
+    /// A grant has not been started.
+    Grant(ContainerId),
+    /// It is time to see how long the node has been silent.
     Silence(NodeName),
+    Drain(NodeName),
+    Quarantine(NodeName),
 }
 
 #[derive(Default)]
@@ -25,22 +33,39 @@ impl Timers {
         self.awake += by;
     }
 
-    /// Starts the timer, or starts it over.
-    pub fn set(&mut self, timer: Timer, after: Span) {
-        self.cancel(timer.clone());
-        self.deadlines.insert(timer.clone(), self.awake + after.0);
-        self.queue.insert((self.awake + after.0, timer));
+    /// How long this run of the scheduler has been able to hear anyone.
+    pub fn awake(&self) -> Duration {
+        self.awake
     }
 
-    pub fn cancel(&mut self, timer: Timer) {
-        if let Some(deadline) = self.deadlines.remove(&timer) {
-            self.queue.remove(&(deadline, timer));
+    /// Starts the timer, or starts it over.
+    pub fn set(&mut self, timer: Timer, after: Duration) {
+        let due = self.awake.saturating_add(after);
+        self.cancel(&timer);
+        self.deadlines.insert(timer.clone(), due);
+        self.queue.insert((due, timer));
+    }
+
+    pub fn cancel(&mut self, timer: &Timer) {
+        if let Some((timer, due)) = self.deadlines.remove_entry(timer) {
+            self.queue.remove(&(due, timer));
         }
     }
 
+    /// `None` if it is not running.
+    pub fn left(&self, timer: &Timer) -> Option<Duration> {
+        Some(self.deadlines.get(timer)?.saturating_sub(self.awake))
+    }
+
+    /// How long it is until the first goes off.
+    pub fn next(&self) -> Option<Duration> {
+        Some(self.queue.first()?.0.saturating_sub(self.awake))
+    }
+
     pub fn pop_due(&mut self) -> Option<Timer> {
-        let (_, timer) = self.queue.first().filter(|(due, _)| *due <= self.awake)?.clone();
-        self.cancel(timer.clone());
+        self.queue.first().filter(|(due, _)| *due <= self.awake)?;
+        let (_, timer) = self.queue.pop_first()?;
+        self.deadlines.remove(&timer);
         Some(timer)
     }
 }

@@ -1,34 +1,34 @@
-//! Which uploads the live applications name.
+//! Which uploads the live applications, started containers and waiting tasks name.
 
 use std::collections::BTreeMap;
 
-use heddle_proto::{ApplicationId, ContainerId, v1};
+use heddle_proto::{ContainerId, NodeName, UserName, v1};
 
-use super::{Cluster, lifecycle::Live};
+use super::Cluster;
 
 /// How often each is named, by submitter and SHA-256.
 #[derive(Debug, Default, PartialEq)]
-pub struct Uploads(BTreeMap<(u32, String), usize>);
+pub struct Uploads(BTreeMap<(UserName, String), usize>);
 
 /// The SHA-256 in an `upload:///<SHA-256>/<file name>`.
 pub fn upload_in(url: &str) -> Option<&str> {
     Some(url.strip_prefix("upload:///")?.split_once('/')?.0)
 }
 
-pub fn uploads_in(spec: &v1::ContainerSpec) -> impl Iterator<Item = &str> {
-    spec.local_resources.iter().filter_map(|resource| upload_in(&resource.url))
+pub fn uploads_in(resources: &[v1::LocalResource]) -> impl Iterator<Item = &str> {
+    resources.iter().filter_map(|resource| upload_in(&resource.url))
 }
 
 impl Uploads {
-    pub fn hold(&mut self, submitter: u32, spec: &v1::ContainerSpec) {
-        for sha256 in uploads_in(spec) {
-            *self.0.entry((submitter, sha256.into())).or_default() += 1;
+    pub fn hold(&mut self, submitter: &UserName, resources: &[v1::LocalResource]) {
+        for sha256 in uploads_in(resources) {
+            *self.0.entry((submitter.clone(), sha256.into())).or_default() += 1;
         }
     }
 
-    pub fn release(&mut self, submitter: u32, spec: &v1::ContainerSpec) {
-        for sha256 in uploads_in(spec) {
-            let key = (submitter, sha256.into());
+    pub fn release(&mut self, submitter: &UserName, resources: &[v1::LocalResource]) {
+        for sha256 in uploads_in(resources) {
+            let key = (submitter.clone(), sha256.into());
             if let Some(count @ 2..) = self.0.remove(&key) {
                 self.0.insert(key, count - 1);
             }
@@ -37,19 +37,18 @@ impl Uploads {
 }
 
 impl Cluster {
-    pub fn is_live(&self, application: ApplicationId) -> bool {
-        self.applications.contains_key(&application)
+    pub fn needs_upload(&self, submitter: &UserName, sha256: &str) -> bool {
+        self.uploads.0.contains_key(&(submitter.clone(), sha256.into()))
     }
 
-    pub fn needs_upload(&self, submitter: u32, sha256: &str) -> bool {
-        self.uploads.0.contains_key(&(submitter, sha256.into()))
-    }
-
-    /// The submitter of a container that is on a node, if its resources name this upload.
-    pub fn uploader(&self, container: ContainerId, sha256: &str) -> Option<u32> {
-        let Live { application, spec } = self.applications.get(&container.application)?;
-        let is_placed = application.container == container && application.placement.is_some();
-        let names_it = uploads_in(spec).any(|named| named == sha256);
-        (is_placed && names_it).then_some(application.request.submitter)
+    /// Whose upload this is, if the node may download it for the container. A warm one may have
+    /// any that its submitter's live work names, since it goes from task to task and job to job.
+    pub fn uploader(&self, node: &NodeName, id: ContainerId, sha256: &str) -> Option<&UserName> {
+        let container = self.container(id).filter(|container| container.node() == node)?;
+        let submitter = &self.application(id.application)?.request.submitter;
+        let resources = &self.spec_of(container)?.local_resources;
+        let is_named = uploads_in(resources).any(|named| named == sha256)
+            || (container.is_warm() && self.needs_upload(submitter, sha256));
+        is_named.then_some(submitter)
     }
 }

@@ -1,25 +1,31 @@
-//! Fixtures for the whole crate, and a bench that plays the store's part for the core.
+//! Fixtures for the whole crate, and the core's own tests.
 
+mod bench;
+mod disk;
+mod masters;
+mod nodes;
 mod scenarios;
 mod simulation;
 
-use std::{collections::BTreeMap, time::Duration};
-
 use heddle_proto::{
-    ApplicationId, Bytes, Cause, ContainerId, Cpus, ExitStatus, NodeName, Resources, Timestamp,
-    audit::{Head, Job, Record, Sealed},
-    v1::{self, scheduler_message::Kind},
+    Bytes, Cause, Cpus, ExitStatus, Resources,
+    audit::{Job, Record, Sealed},
+    v1,
 };
 
 use super::*;
 
 pub const START: Timestamp = Timestamp(1_800_000_000_000_000);
 
-pub fn size(mib: u64, cpus: u64) -> Resources {
+pub const fn size(mib: u64, cpus: u64) -> Resources {
     Resources { memory: Bytes::mib(mib), cpus: Cpus::whole(cpus) }
 }
 
 pub fn node(name: &str) -> NodeName {
+    name.parse().unwrap()
+}
+
+pub fn user(name: &str) -> UserName {
     name.parse().unwrap()
 }
 
@@ -28,32 +34,48 @@ pub fn container(sequence: u32) -> ContainerId {
     ContainerId { application, attempt: 1, epoch: 0, number: 1 }
 }
 
-pub fn application(sequence: u32) -> Application {
-    let request = Request {
-        submitter: 1000,
-        token: Some(format!("token-{sequence}")),
-        user: "alice".parse().unwrap(),
+pub fn request(by: &str, asked: Resources, kind: Kind) -> Request {
+    Request {
+        submitter: user(by),
+        by_administrator: false,
+        token: None,
+        user: user(by),
+        groups: Vec::new(),
+        view_acl: Vec::new(),
+        modify_acl: Vec::new(),
         name: "job".into(),
         queue: "default".into(),
-        asked: size(16, 1),
+        priority: 0,
+        place: Wire::default(),
+        asked,
+        counts: BTreeMap::new(),
         leased: false,
-    };
-    let (container, size) = (container(sequence), request.asked);
+        kind,
+    }
+}
+
+pub fn application(sequence: u32) -> Application {
+    let (own, token) = (container(sequence), Some(format!("token-{sequence}")));
+    let request = Request { token, ..request("alice", size(16, 1), Kind::Container) };
     Application {
-        container,
-        request,
-        submitted: START,
-        size,
-        placement: None,
-        kill: None,
-        end: None,
+        container: Some(own),
+        ..Application::new(own.application, request, size(16, 1), START)
     }
 }
 
 pub fn record(container: ContainerId, on: &str, code: i32) -> Record {
-    let user = "alice".parse().unwrap();
-    let record = Record::new(container, user, Job::default(), size(16, 1), Cause::Exited, START);
+    let record =
+        Record::new(container, user("alice"), Job::default(), size(16, 1), Cause::Exited, START);
     Record { node: Some(node(on)), exit_status: ExitStatus(code), ..record }
+}
+
+/// The record of a container that ended for a cause of Heddle's.
+fn ended(container: ContainerId, on: &str, cause: Cause) -> Record {
+    Record { cause, ..record(container, on, cause.status().map_or(137, |status| status.0)) }
+}
+
+fn sealed(record: Record) -> std::sync::Arc<Sealed> {
+    Sealed::new(record, &Head::default(), 1).into()
 }
 
 fn running(container: ContainerId, size: Resources) -> v1::ContainerStatus {
@@ -76,102 +98,27 @@ fn localizing(container: ContainerId, size: Resources, done_bytes: u64) -> v1::C
 }
 
 fn health(unhealthy: bool) -> Report {
-    Report::Health(v1::Health { unhealthy, report: if unhealthy { "full\n" } else { "" }.into() })
+    let report = if unhealthy { "full\n" } else { "" }.into();
+    Report::Health(v1::Health { unhealthy, report, leaving: false })
 }
 
-/// Every submission names one of three uploads.
-fn spec(id: ApplicationId) -> v1::ContainerSpec {
-    let url = format!("upload:///{}/file", id.sequence % 3);
-    let local_resources = vec![v1::LocalResource { url, ..Default::default() }];
-    v1::ContainerSpec { local_resources, ..Default::default() }
+fn registration(capacity: Resources) -> v1::Register {
+    v1::Register { capacity: Some(capacity.into()), ..Default::default() }
 }
 
-struct Bench {
-    cluster: Cluster,
-    now: Timestamp,
-    stored: BTreeMap<ContainerId, Application>,
-    /// The record that each application was shown to end with.
-    ends: BTreeMap<ContainerId, Record>,
-    orders: Vec<(NodeName, Kind)>,
+fn spec(asked: Resources, upload: u32) -> Spec {
+    let url = format!("upload:///{upload}/file");
+    let local_resources =
+        vec![v1::LocalResource { url, name: "file".into(), ..Default::default() }];
+    let (command, resources) = (vec!["true".into()], Some(asked.into()));
+    v1::ContainerSpec { command, resources, local_resources, ..Default::default() }.into()
 }
 
-impl Bench {
-    fn new() -> Self {
-        let cluster = Cluster::new(&Config::default(), Past::default(), START);
-        Self { cluster, now: START, stored: [].into(), ends: [].into(), orders: Vec::new() }
-    }
+/// A token that shows what was claimed.
+fn sign(claim: v1::ContainerClaim, expires: Timestamp) -> String {
+    format!("{} {} {} {}", claim.container, claim.user, claim.node, expires.0)
+}
 
-    fn handle(&mut self, event: Event) -> Result<(), Refusal> {
-        let Effects { writes, outputs } = self.cluster.handle(self.now, event)?;
-        for write in writes {
-            if let Write::Submitted(it, _) | Write::Changed(it) | Write::Noted(it) = write {
-                let stored = serde_json::from_value(serde_json::to_value(&it).unwrap());
-                self.stored.insert(it.container, stored.unwrap());
-            }
-        }
-        for output in outputs {
-            match output {
-                Output::Send(node, order) => self.orders.push((node, order)),
-                Output::Show(it, Some(sealed)) => {
-                    assert!(self.stored[&it.container].end.is_some());
-                    let earlier = self.ends.insert(it.container, sealed.record.clone());
-                    assert_eq!(earlier, None, "{} ended twice", it.container);
-                }
-                Output::Show(it, None) => assert!(!self.ends.contains_key(&it.container)),
-                Output::Dismiss(_) => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn restart(&mut self) {
-        let live = self.stored.values().filter(|it| it.end.is_none());
-        let past = Past {
-            start: self.cluster.next_application.cluster + 1,
-            epoch: self.cluster.epoch + 1,
-            live: live.map(|it| (it.clone(), spec(it.id()))).collect(),
-            head: self.cluster.head.clone(),
-        };
-        self.cluster = Cluster::new(&self.cluster.config, past, self.now);
-    }
-
-    fn submit(&mut self, asked: Resources, leased: bool) -> Result<ContainerId, Refusal> {
-        let id = self.cluster.next_application();
-        self.handle(Event::Submit(
-            Request { asked, leased, ..application(0).request },
-            spec(id).into(),
-        ))?;
-        Ok(self.cluster.applications[&id].application.container)
-    }
-
-    fn kill(&mut self, container: ContainerId) {
-        let kill = Kill::User { name: "bob".parse().unwrap(), reason: "enough".into() };
-        self.handle(Event::Kill(container.application, kill)).unwrap();
-    }
-
-    fn report(&mut self, name: &str, report: Report) {
-        self.handle(Event::Node(node(name), report)).unwrap();
-    }
-
-    fn register(&mut self, name: &str, capacity: Resources) {
-        let register = v1::Register { capacity: Some(capacity.into()), ..Default::default() };
-        self.report(name, Report::Register(register));
-    }
-
-    fn join(&mut self, name: &str, capacity: Resources, held: &[v1::ContainerStatus]) {
-        self.register(name, capacity);
-        self.report(name, Report::Inventory(held.to_vec()));
-    }
-
-    fn finish(&mut self, name: &str, container: ContainerId) {
-        let sealed = Sealed::new(record(container, name, 0), &Head::default(), 1);
-        self.report(name, Report::Record(sealed.into()));
-    }
-
-    fn pass(&mut self, seconds: u64) {
-        for _ in 0..seconds {
-            self.now = self.now + Duration::from_secs(1);
-            self.handle(Event::Tick).unwrap();
-        }
-    }
+fn user_kill() -> Kill {
+    Kill::User { name: user("bob"), reason: "enough".into() }
 }

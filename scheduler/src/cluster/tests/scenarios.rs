@@ -1,43 +1,31 @@
-//! The core's rules, one at a time.
+//! The rules for an application of one container, one at a time.
 
-use heddle_proto::audit::{Decider, Gap};
+use std::time::Duration;
 
-use super::*;
+use heddle_proto::{audit::Decider, v1::scheduler_message::Kind::Launch};
 
-const NODE: Resources = Resources { memory: Bytes::mib(512), cpus: Cpus::whole(4) };
-const SMALL: Resources = Resources { memory: Bytes::mib(128), cpus: Cpus::whole(1) };
-
-impl Bench {
-    /// Node `a` with one container that it has been told to launch.
-    fn with_container(leased: bool) -> (Self, ContainerId) {
-        let mut bench = Self::new();
-        bench.join("a", NODE, &[]);
-        let id = bench.submit(SMALL, leased).unwrap();
-        assert_eq!(bench.take_orders(), ["launch"]);
-        (bench, id)
-    }
-
-    /// Each order since the last call: `launch`, or the cause of a stop.
-    fn take_orders(&mut self) -> Vec<String> {
-        let name =
-            |(_, order)| if let Kind::Stop(stop) = order { stop.cause } else { "launch".into() };
-        self.orders.drain(..).map(name).collect()
-    }
-
-    fn node_a(&self) -> v1::Node {
-        self.cluster.nodes().next().unwrap()
-    }
-}
+use super::{bench::*, *};
 
 #[test]
 fn a_request_made_before_any_node_takes_that_nodes_default() {
-    let mut bench = Bench::new();
-    bench.submit(size(0, 0), false).unwrap();
+    let mut bench = Bench::new("");
+    bench.run(size(0, 0), false).unwrap();
     bench.join("a", NODE, &[]);
-    let [(_, Kind::Launch(launch))] = &bench.orders[..] else { panic!("{:?}", bench.orders) };
-    assert!(launch.default_memory);
+    let [(_, Launch(launch))] = &bench.orders[..] else { panic!("{:?}", bench.orders) };
+    assert!(launch.default_memory && !launch.master && launch.warm.is_none());
     assert_eq!(Resources::from(launch.spec.as_ref().unwrap().resources), size(512, 1));
-    assert!(matches!(bench.submit(size(513, 1), false), Err(Refusal::TooLarge(_))));
+    assert!(launch.token.starts_with(&format!("{} alice a ", launch.container)));
+    assert!(matches!(bench.run(size(513, 1), false), Err(Refusal::Invalid(_))));
+}
+
+#[test]
+fn a_submission_and_its_launch_share_one_commit() {
+    let mut bench = Bench::new("");
+    bench.join("a", NODE, &[]);
+    let submit = Event::Submit(request("alice", SMALL, Kind::Container), spec(SMALL, 1));
+    let Effects { writes, outputs, .. } = bench.cluster.handle(START, submit).unwrap();
+    assert!(matches!(writes[..], [Write::Submitted(..), Write::Container(_)]), "{writes:?}");
+    assert!(matches!(outputs[..], [Output::Send(..), Output::Show(..)]), "{outputs:?}");
 }
 
 #[test]
@@ -45,34 +33,44 @@ fn nothing_is_too_large_while_a_node_from_before_a_restart_may_return() {
     let (mut bench, _) = Bench::with_container(false);
     bench.restart();
     bench.join("b", SMALL, &[]);
-    let id = bench.submit(NODE, false).unwrap();
-    assert_eq!(id.epoch, 1);
+    assert_eq!(bench.run(NODE, false).unwrap().epoch, 1);
 }
 
 #[test]
 fn one_killed_while_it_waits_has_a_record_and_frees_its_submitters_quota() {
-    let mut bench = Bench::new();
-    bench.cluster.config.applications.max_live_per_user = 1;
-    let id = bench.submit(SMALL, false).unwrap();
-    assert_eq!(bench.submit(SMALL, false), Err(Refusal::TooMany(1)));
-    bench.kill(id);
-    let record = &bench.ends[&id];
+    let mut bench = Bench::new("applications.max_live_per_user = 1");
+    let id = bench.run(SMALL, false).unwrap();
+    assert!(matches!(bench.run(SMALL, false), Err(Refusal::Full(_))));
+    bench.kill(id.application);
+    let record = &bench.disk.records[&id];
     assert_eq!((record.cause, record.exit_status), (Cause::UserRequest, ExitStatus(-106)));
     assert_eq!((&record.node, &record.decided_by), (&None, &Decider::User { name: "bob".into() }));
-    assert!(bench.submit(SMALL, false).is_ok());
+    assert_eq!(bench.view(id.application).state(), v1::ApplicationState::Killed);
+    assert!(bench.run(SMALL, false).is_ok());
 }
 
 #[test]
 fn a_lease_runs_from_its_last_renewal_and_afresh_after_a_restart() {
     let (mut bench, id) = Bench::with_container(true);
-    bench.pass(9);
+    bench.pass(9, &[]);
     bench.handle(Event::Renew(id.application)).unwrap();
-    bench.pass(9);
+    bench.pass(9, &[]);
     bench.restart();
     bench.join("a", NODE, &[running(id, SMALL)]);
-    bench.pass(9);
+    bench.pass(9, &[]);
     assert!(bench.orders.is_empty());
-    bench.pass(1);
+    bench.pass(1, &[]);
+    assert_eq!(bench.take_orders(), ["application_finished"]);
+}
+
+#[test]
+fn a_queues_lifetime_ends_what_outlives_it() {
+    let mut bench = Bench::new("queues.default.lifetime = '5s'");
+    bench.join("a", NODE, &[]);
+    bench.run(SMALL, false).unwrap();
+    bench.pass(4, &[]);
+    assert_eq!(bench.take_orders(), ["launch"]);
+    bench.pass(1, &[]);
     assert_eq!(bench.take_orders(), ["application_finished"]);
 }
 
@@ -80,53 +78,39 @@ fn a_lease_runs_from_its_last_renewal_and_afresh_after_a_restart() {
 fn a_scheduler_that_was_paused_blames_nobody() {
     let (mut bench, _) = Bench::with_container(true);
     bench.now = bench.now + Duration::from_secs(3600);
-    bench.pass(1);
-    assert!(bench.orders.is_empty() && bench.ends.is_empty());
-    assert_eq!(bench.node_a().state(), v1::NodeState::Running);
+    bench.pass(1, &[]);
+    assert!(bench.orders.is_empty() && bench.disk.records.is_empty());
+    assert_eq!(bench.node("a").state(), v1::NodeState::Running);
 }
 
 #[test]
 fn a_pending_kill_outlasts_a_restart() {
     let (mut bench, id) = Bench::with_container(false);
     bench.report("a", Report::Disconnected);
-    bench.kill(id);
+    bench.kill(id.application);
     bench.restart();
     bench.join("a", NODE, &[running(id, SMALL)]);
     assert_eq!(bench.take_orders(), ["user_request"]);
     bench.join("a", NODE, &[]);
-    assert_eq!(bench.ends[&id].cause, Cause::UserRequest);
+    assert_eq!(bench.disk.records[&id].cause, Cause::UserRequest);
 }
 
 #[test]
-fn a_missing_container_is_launched_again_only_if_it_never_started() {
-    let (mut bench, id) = Bench::with_container(false);
+fn a_missing_container_is_launched_again_with_a_fresh_token_only_if_it_never_started() {
+    let mut bench = Bench::new("");
     bench.join("a", NODE, &[]);
-    assert_eq!(bench.take_orders(), ["launch"]);
+    let id = bench.run(SMALL, false).unwrap();
+    bench.pass(1, &[]);
+    bench.join("a", NODE, &[]);
+    let [(_, Launch(first)), (_, Launch(second))] = &std::mem::take(&mut bench.orders)[..] else {
+        panic!()
+    };
+    assert!(first.container == second.container && first.token != second.token);
     bench.report("a", Report::Status(running(id, SMALL)));
     bench.restart();
     bench.join("a", NODE, &[]);
     assert!(bench.orders.is_empty());
-    assert_eq!(bench.ends[&id].cause, Cause::NodeLost);
-}
-
-#[test]
-fn a_silent_node_is_lost_and_what_it_brings_back_is_booked_and_stopped() {
-    let (mut bench, id) = Bench::with_container(false);
-    bench.pass(29);
-    bench.report("a", Report::Heartbeat);
-    bench.pass(29);
-    assert!(bench.ends.is_empty());
-    bench.pass(1);
-    let record = &bench.ends[&id];
-    assert_eq!((record.cause, &record.decided_by), (Cause::NodeLost, &Decider::Scheduler));
-    assert_eq!(record.gaps, [Gap::NoReport]);
-    assert_eq!(bench.node_a().state(), v1::NodeState::Lost);
-
-    bench.submit(NODE, false).unwrap();
-    bench.join("a", NODE, &[running(id, SMALL)]);
-    assert_eq!(bench.take_orders(), ["node_lost"]);
-    bench.finish("a", id);
-    assert_eq!(bench.take_orders(), ["launch"]);
+    assert_eq!(bench.disk.records[&id].cause, Cause::NodeLost);
 }
 
 #[test]
@@ -134,42 +118,24 @@ fn a_stuck_container_stays_booked_until_its_own_node_ends_it() {
     let (mut bench, id) = Bench::with_container(false);
     let state = v1::ContainerState::Stuck.into();
     bench.report("a", Report::Status(v1::ContainerStatus { state, ..running(id, SMALL) }));
-    bench.join("b", NODE, &[]);
+    bench.join("b", NODE, &[running(id, SMALL)]);
     bench.finish("b", id);
-    assert!(bench.cluster.applications[&id.application].application.is_stuck());
-    assert_eq!(bench.node_a().containers, 1);
+    assert!(bench.shown[&id.application].is_stuck());
+    assert_eq!(bench.node("a").allocated, Some(SMALL.into()));
     bench.finish("a", id);
-    assert_eq!(bench.node_a().containers, 0);
-}
-
-#[test]
-fn an_unhealthy_node_gets_no_work_but_keeps_what_it_has() {
-    let (mut bench, first) = Bench::with_container(false);
-    bench.report("a", health(true));
-    let second = bench.submit(SMALL, false).unwrap();
-    let (state, report) = (bench.node_a().state(), bench.node_a().health_report);
-    assert_eq!((state, &*report), (v1::NodeState::Unhealthy, r"full\n"));
-    let waits = |bench: &Bench| bench.cluster.describe(&bench.stored[&second]).waiting_for;
-    assert_eq!(waits(&bench), r"a healthy node: a is unhealthy (full\n)");
-    bench.join("b", size(64, 1), &[]);
-    assert!(waits(&bench).starts_with("memory:") && waits(&bench).contains("; a is unhealthy"));
-    assert!(bench.orders.is_empty() && bench.ends.is_empty());
-
-    bench.kill(first);
-    assert_eq!(bench.take_orders(), ["user_request"]);
-    bench.report("a", health(false));
-    assert_eq!(bench.take_orders(), ["launch"]);
+    assert_eq!((bench.node("a").containers, bench.shown[&id.application].stuck), (0, 0));
 }
 
 #[test]
 fn progress_is_shown_but_never_stored() {
     let (mut bench, id) = Bench::with_container(false);
     let progress = Event::Node(node("a"), Report::Status(localizing(id, SMALL, 7)));
-    let Effects { writes, outputs } = bench.cluster.handle(bench.now, progress).unwrap();
+    let Effects { writes, outputs, .. } = bench.cluster.handle(bench.now, progress).unwrap();
     let ([], [Output::Show(shown, None)]) = (&writes[..], &outputs[..]) else {
         panic!("{writes:?}")
     };
-    assert_eq!(bench.cluster.describe(shown).container, Some(localizing(id, SMALL, 7)));
+    let expected = v1::ContainerStatus { node: "a".into(), ..localizing(id, SMALL, 7) };
+    assert_eq!(bench.cluster.describe(shown).container, Some(expected));
 }
 
 #[test]
@@ -180,23 +146,27 @@ fn one_forgotten_while_it_localized_is_launched_again_on_a_healthy_node() {
     assert_eq!(bench.take_orders(), ["launch"]);
 
     bench.join("b", NODE, &[]);
-    bench.register("a", NODE);
+    bench.report("a", Report::Register(registration(NODE)));
     bench.report("a", health(true));
     bench.report("a", Report::Inventory(Vec::new()));
     assert_eq!(bench.take_orders(), ["launch"]);
-    assert_eq!((bench.stored[&id].node(), bench.node_a().containers), (Some(&node("b")), 0));
+    assert_eq!((bench.disk.containers[&id].node(), bench.node("a").containers), (&node("b"), 0));
 }
 
 #[test]
-fn an_upload_is_its_submitters_and_served_only_for_a_live_container_that_names_it() {
+fn an_upload_is_its_submitters_and_served_only_to_the_node_of_a_container_that_names_it() {
     let (mut bench, id) = Bench::with_container(false);
     bench.restart();
-    assert!(bench.cluster.needs_upload(1000, "1") && !bench.cluster.needs_upload(1001, "1"));
+    let (cluster, alice, a) = (&bench.cluster, user("alice"), node("a"));
+    assert!(cluster.needs_upload(&alice, "1") && !cluster.needs_upload(&user("bob"), "1"));
     assert_eq!(
-        (bench.cluster.uploader(id, "1"), bench.cluster.uploader(id, "2")),
-        (Some(1000), None)
+        (cluster.uploader(&a, id, "1"), cluster.uploader(&a, id, "2")),
+        (Some(&alice), None)
     );
+    assert_eq!(cluster.uploader(&node("b"), id, "1"), None);
     bench.join("a", NODE, &[running(id, SMALL)]);
     bench.finish("a", id);
-    assert!(!bench.cluster.needs_upload(1000, "1") && bench.cluster.uploader(id, "1").is_none());
+    assert!(
+        !bench.cluster.needs_upload(&alice, "1") && bench.cluster.uploader(&a, id, "1").is_none()
+    );
 }
