@@ -9,6 +9,7 @@ mod files;
 mod install;
 mod link;
 mod logging;
+mod map;
 mod progress;
 mod report;
 mod results;

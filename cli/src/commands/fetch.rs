@@ -2,14 +2,15 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, bail};
-use heddle_proto::audit::Results;
+use anyhow::{Context, Result, bail, ensure};
+use heddle_proto::{audit::Results, v1::ApplicationKind};
 
 use crate::{
-    KILLED,
+    FAILED, KILLED,
     client::{Client, Server, Target},
     cluster::Need,
-    console, report, results,
+    console, map, report,
+    results::{self, Harvest},
     stream::Interrupts,
 };
 
@@ -33,6 +34,9 @@ impl Fetch {
     pub async fn execute(self, server: &Server) -> Result<ExitCode> {
         let client = Client::connect(server, Need::Scheduler).await?;
         let (application, records) = client.explain(self.id).await?;
+        if let Some(job) = application.as_ref().filter(|it| it.kind() == ApplicationKind::Job) {
+            return of_tasks(&client, &job.id, self.output_dir).await;
+        }
         let id = application.map_or(self.id.to_string(), |application| application.id);
         let newest = records.into_iter().map(|sealed| sealed.record).max_by_key(|it| it.ended);
         let record = newest.with_context(|| format!("{id} has not ended: `heddle wait` for it"))?;
@@ -46,7 +50,7 @@ impl Fetch {
         }
         let mut interrupts = Interrupts::catch()?;
         tokio::select! {
-            fetched = results::fetch(&client, record.container, &self.output_dir) => fetched?,
+            fetched = results::fetch(&client, record.container, 0, &self.output_dir) => fetched?,
             _ = interrupts.next() => return Ok(KILLED.into()),
         }
         report::missing_results(&record).inspect(|missing| console::note(missing));
@@ -54,4 +58,19 @@ impl Fetch {
         news.inspect(|news| console::note(news));
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Those of the tasks that have ended so far.
+async fn of_tasks(client: &Client, job: &str, dir: PathBuf) -> Result<ExitCode> {
+    let (mut results, mut harvest) = (map::Results::new(client, job, false), Harvest::new(dir));
+    while let Some(batch) = results.next().await? {
+        for result in batch.iter().filter(|result| report::is_final(result)) {
+            harvest.gather(client, result).await;
+        }
+    }
+    ensure!(
+        harvest.count > 0 || !harvest.is_whole,
+        "{job} has no results: only what --output matches is kept"
+    );
+    Ok(if harvest.is_whole { ExitCode::SUCCESS } else { FAILED.into() })
 }

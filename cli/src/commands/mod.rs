@@ -15,11 +15,14 @@ mod kill;
 mod local;
 mod logs;
 mod manual;
+mod map;
 mod nodes;
 mod ps;
 mod revoke;
 mod run;
 mod scheduler;
+mod session;
+mod tasks;
 mod values;
 mod wait;
 mod why;
@@ -42,6 +45,7 @@ use crate::{client::Server, logging};
 #[command(after_help = "Examples:
   heddle run -- echo hello                 Run a command; a local cluster starts by itself
   heddle run --mem 256M -- tail /dev/zero  Watch a runaway being stopped
+  heddle map --array 1-100 -- echo {}      Run a task for each item, in warm containers
   heddle why last                          Find out how it ended, and what to change
 
 Sizes are binary (256M, 1.5G). Durations read 250ms, 5s or 10m. Times are in UTC.
@@ -56,9 +60,12 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     Run(run::Run),
+    Map(map::Map),
+    Session(session::Session),
     Wait(wait::Wait),
     Why(why::Why),
     Ps(ps::Ps),
+    Tasks(tasks::Tasks),
     Logs(logs::Logs),
     Fetch(fetch::Fetch),
     Kill(kill::Kill),
@@ -83,6 +90,7 @@ impl Cli {
         let server = &self.server;
         let plain = match self.command {
             Command::Run(run) => return block_on(run.execute(server)),
+            Command::Map(map) => return block_on(map.execute(server)),
             Command::Wait(wait) => return block_on(wait.execute(server)),
             Command::Logs(logs) => return block_on(logs.execute(server)),
             Command::Fetch(fetch) => return block_on(fetch.execute(server)),
@@ -90,6 +98,8 @@ impl Cli {
             Command::Audit(audit) => return block_on(audit.execute(server)),
             Command::Why(why) => block_on(why.execute(server)),
             Command::Ps(ps) => block_on(ps.execute(server)),
+            Command::Tasks(tasks) => block_on(tasks.execute(server)),
+            Command::Session(session) => block_on(session.execute(server)),
             Command::Kill(kill) => block_on(kill.execute(server)),
             Command::Nodes(nodes) => block_on(nodes.execute(server)),
             Command::Local(local) => block_on(local.execute()),

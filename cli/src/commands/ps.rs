@@ -8,7 +8,7 @@ use crate::{
     client::{Client, Server},
     cluster::Need,
     console,
-    report::{self, Table},
+    report::{self, JobSummary, Table},
 };
 
 const PAGE: u32 = 1000;
@@ -47,23 +47,19 @@ pub struct Row<'a> {
     exit_status: Option<i32>,
     waiting_for: Option<&'a str>,
     stuck: Vec<Value>,
+    kind: String,
+    /// How many it holds now.
+    containers: u32,
+    job: Option<JobSummary<'a>>,
+    #[serde(skip)]
+    score: Option<String>,
 }
 
 impl Ps {
     pub async fn execute(self, server: &Server) -> Result<()> {
         let client = Client::connect(server, Need::Scheduler).await?;
-        let mut jobs = Vec::<v1::Application>::new();
-        loop {
-            let before = jobs.last().map(|oldest| oldest.id.clone()).unwrap_or_default();
-            let request = v1::ListApplicationsRequest { all: self.all, limit: PAGE, before };
-            let page =
-                client.call(async |stub| stub.list_applications(request.clone()).await).await?;
-            let is_last = page.applications.len() < PAGE as usize;
-            jobs.extend(page.applications);
-            if is_last {
-                break;
-            }
-        }
+        let filter = v1::ListApplicationsRequest { all: self.all, ..Default::default() };
+        let jobs = list(&client, filter).await?;
         let rows: Vec<_> = jobs.iter().map(Row::of).collect();
         if self.json {
             return console::print_json(&rows);
@@ -82,6 +78,24 @@ impl Ps {
         ];
         let now = Timestamp::now();
         console::print(Table::new(header).rows(rows.iter().map(|row| row.cells(now))))
+    }
+}
+
+/// Every page of the applications that pass `filter`.
+pub async fn list(
+    client: &Client,
+    filter: v1::ListApplicationsRequest,
+) -> Result<Vec<v1::Application>> {
+    let mut jobs = Vec::<v1::Application>::new();
+    loop {
+        let before = jobs.last().map(|oldest| oldest.id.clone()).unwrap_or_default();
+        let request = v1::ListApplicationsRequest { limit: PAGE, before, ..filter.clone() };
+        let page = client.call(async |stub| stub.list_applications(request.clone()).await).await?;
+        let is_last = page.applications.len() < PAGE as usize;
+        jobs.extend(page.applications);
+        if is_last {
+            return Ok(jobs);
+        }
     }
 }
 
@@ -110,6 +124,10 @@ impl<'a> Row<'a> {
             stuck: stuck
                 .map(|it| json!({ "pid": it.pid, "command": it.command, "state": it.state }))
                 .collect(),
+            kind: report::lower_case(job.kind().as_str_name()),
+            containers: job.containers,
+            job: job.job.as_ref().map(|_| JobSummary::of(job)),
+            score: job.job.as_ref().map(report::score),
         }
     }
 
@@ -128,7 +146,10 @@ impl<'a> Row<'a> {
             self.memory_bytes.to_string(),
             self.cpus.to_string(),
             report::elapsed(self.ended.unwrap_or(now).since(self.submitted)),
-            end.or(wait).or(phase).unwrap_or_default(),
+            end.or(wait.filter(|_| self.containers == 0))
+                .or(self.score.clone())
+                .or(phase)
+                .unwrap_or_default(),
         ]
     }
 }

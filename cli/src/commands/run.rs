@@ -8,7 +8,8 @@ use super::work::Work;
 use crate::{
     client::{Client, Server},
     cluster::Need,
-    console, stream,
+    console::{self, Unwritable},
+    stream,
 };
 
 /// Run a command in a container, with its output streamed here
@@ -54,7 +55,10 @@ impl Run {
             !self.detach && !self.no_stdin && stream::stdin_is_data();
         let client = Client::connect(server, Need::Everything).await?;
         if request.leased {
-            return stream::attend(&client, &request, &uploads, output_dir.as_deref()).await;
+            let (spec, output_dir) = (request.spec.as_ref(), output_dir.as_deref());
+            let work = async |id: &str| stream::accompany(&client, id, spec, output_dir).await;
+            return stream::attend(&client, &request, &uploads, |it| it.is::<Unwritable>(), work)
+                .await;
         }
         console::print(uploads.submit(&client, &request).await?.application + "\n")?;
         Ok(ExitCode::SUCCESS)

@@ -3,10 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use heddle_proto::v1::ApplicationKind;
 
 use crate::{
     client::{Client, Server, Target},
     cluster::Need,
+    map::Follower,
     stream::Relay,
 };
 
@@ -16,16 +18,26 @@ use crate::{
   id=$(heddle run --detach -- make); heddle wait $id
   heddle wait last > output.txt
 
-The exit code is that of `heddle run`. Ctrl-C only leaves: the job goes on.
+The exit code is that of `heddle run` or `heddle map`. Ctrl-C only leaves: the job goes on.
 Its results stay with the scheduler, for `heddle fetch`.")]
 pub struct Wait {
     /// An application, a container, or `last`
     id: Target,
+    #[command(flatten, next_help_heading = "For a job of tasks")]
+    follower: Follower,
 }
 
 impl Wait {
     pub async fn execute(self, server: &Server) -> Result<ExitCode> {
         let client = Client::connect(server, Need::Everything).await?;
-        Relay::new(&client, self.id.to_string()).finish(None, None).await
+        let (application, _) = client.explain(self.id).await?;
+        let is_whole = !matches!(self.id, Target::Container(_));
+        match application.filter(|it| is_whole && it.kind() == ApplicationKind::Job) {
+            Some(job) => tokio::select! {
+                ended = self.follower.follow(&client, &job.id, None) => ended,
+                never = client.keep_local_nodes_up() => never,
+            },
+            None => Relay::new(&client, self.id.to_string()).finish(None, None).await,
+        }
     }
 }

@@ -3,15 +3,22 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use heddle_proto::{Timestamp, audit::Sealed, v1};
+use heddle_proto::{
+    Timestamp,
+    audit::Sealed,
+    v1::{self, ApplicationKind},
+};
 use serde_json::{Value, json};
 
 use super::ps::Row;
 use crate::{
-    client::{Server, Source, Target},
+    client::{Client, Server, Source, Target},
     console,
-    report::{self, Summary},
+    report::{self, Page, Summary},
 };
+
+/// How many of an application's containers are named, live and ended.
+const SHOWN: usize = 8;
 
 /// Explain how a job ended and what to change, or why it still waits
 #[derive(clap::Args)]
@@ -35,6 +42,13 @@ impl Why {
     pub async fn execute(mut self, server: &Server) -> Result<()> {
         let source = Source::open(server, self.state_dir.take()).await?;
         let (application, records) = source.explain(self.id).await?;
+        let has_many = |it: &&v1::Application| it.kind() != ApplicationKind::Container;
+        if let (Some(application), Source::Scheduler(client)) =
+            (application.as_ref().filter(has_many), &source)
+            && (records.is_empty() || !matches!(self.id, Target::Container(_)))
+        {
+            return self.of_many(client, application, &records).await;
+        }
         match records.iter().max_by_key(|sealed| sealed.record.ended) {
             Some(newest) => self.ended(newest, &records),
             None => self.live(&application.with_context(|| {
@@ -62,6 +76,42 @@ impl Why {
                 console::print(page)
             }
         }
+    }
+
+    /// For a job, a session or a master, or one of their containers that has not ended.
+    async fn of_many(
+        &self,
+        client: &Client,
+        application: &v1::Application,
+        records: &[Sealed],
+    ) -> Result<()> {
+        let is_one = matches!(self.id, Target::Container(_));
+        let target = if is_one { self.id.to_string() } else { application.id.clone() };
+        let request = v1::ExplainRequest { target };
+        let live = client.call(async |stub| stub.explain(request.clone()).await).await?.containers;
+        if self.json {
+            let mut object = json!(Row::of(application));
+            let brief = |it: &v1::ContainerStatus| {
+                let state = report::lower_case(it.state().as_str_name());
+                json!({ "container": it.container, "node": it.node, "state": state, "activity": it.activity })
+            };
+            object["live"] = live.iter().map(brief).collect();
+            object["records"] = records.iter().map(|sealed| json!(sealed.record)).collect();
+            return console::print_json(&object);
+        }
+        let mut page = Page::default();
+        if is_one {
+            live.iter().for_each(|it| page.line(format_args!("{}.", report::live_container(it))));
+            return console::print(page);
+        }
+        page = report::status(application, Timestamp::now());
+        page.field("Holds", live.iter().rev().take(SHOWN).rev().map(report::live_container));
+        let ended = records.iter().rev().take(SHOWN).rev().map(|sealed| &sealed.record);
+        page.field(
+            "Last ended",
+            ended.map(|it| format!("{} {}", it.container, report::reason(it))),
+        );
+        console::print(page)
     }
 
     fn live(&self, application: &v1::Application) -> Result<()> {

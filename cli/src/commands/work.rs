@@ -49,7 +49,7 @@ pub struct Work {
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
     #[command(flatten)]
-    inputs: Inputs,
+    pub inputs: Inputs,
     /// Bring back the files that match, relative to where the command starts. A directory comes
     /// whole, and ** crosses directories. May be repeated [default: none]
     #[arg(long, value_name = "GLOB")]
@@ -101,7 +101,7 @@ pub struct Application {
     /// Who else may see it and its logs: users, @groups or *, with commas between [default: nobody]
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     view_acl: Vec<String>,
-    /// Who else may also kill it, or give it input and tasks [default: nobody]
+    /// Who else may also kill it [default: nobody]
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     modify_acl: Vec<String>,
     /// Run only on nodes that have this label [default: none]

@@ -3,6 +3,7 @@
 mod content;
 mod credentials;
 mod memo;
+mod per_task;
 mod syntax;
 mod upload;
 
@@ -15,6 +16,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use heddle_proto::v1::{self, ResourceType};
+pub use per_task::PerTask;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use syntax::{Options, Resource, Source, Visibility};
 use upload::Upload;
@@ -48,6 +50,12 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// Takes out the files whose source has a `{}`.
+    pub fn per_task(&mut self) -> PerTask {
+        let templates = self.file.extract_if(.., |file| per_task::has_slot(file));
+        PerTask(templates.collect(), self.visibility)
+    }
+
     /// Adds them to `spec`, and returns what may have to be uploaded for that.
     pub async fn add_to(self, spec: &mut v1::ContainerSpec) -> Result<Uploads> {
         let credentials = self.credentials.as_deref().map(credentials::load).transpose()?;

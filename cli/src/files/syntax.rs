@@ -83,7 +83,7 @@ impl Resource {
 }
 
 /// Refuses what would be read as another file than the one that was meant.
-fn parse_url(given: &str) -> Result<Url> {
+pub(super) fn parse_url(given: &str) -> Result<Url> {
     let url: Url = given.parse().map_err(|why| anyhow!("{} is not a URL: {why}", shown(given)))?;
     let before_query = given.split('?').next().unwrap_or_default();
     ensure!(
@@ -102,7 +102,7 @@ fn shown(given: &str) -> String {
 }
 
 /// Only `scheme://` makes it one, so `a:b` is a path.
-fn is_url(given: &[u8]) -> bool {
+pub(super) fn is_url(given: &[u8]) -> bool {
     let scheme = given.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
     scheme > 0 && given[scheme..].starts_with(b"://")
 }

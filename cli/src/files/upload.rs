@@ -111,24 +111,34 @@ pub struct Uploads {
 }
 
 impl Uploads {
-    /// Submits first, because the scheduler often has them all.
     pub async fn submit(
         &self,
         client: &Client,
         request: &v1::SubmitRequest,
     ) -> Result<v1::SubmitResponse> {
+        let submit = async || client.call(async |stub| stub.submit(request.clone()).await).await;
+        self.provide(client, submit, |answer| &answer.missing_uploads).await
+    }
+
+    /// Makes a call that names them. The call comes first, because the scheduler often has them all.
+    pub async fn provide<T>(
+        &self,
+        client: &Client,
+        call: impl AsyncFn() -> Result<T>,
+        missing: fn(&T) -> &[String],
+    ) -> Result<T> {
         let mut request = request.clone();
         if request.user.is_empty() {
             request.user = client.default_user();
         }
         for round in 1..=ROUNDS {
             self.under_way.send_replace(false);
-            let answer = client.call(async |stub| stub.submit(request.clone()).await).await?;
-            if answer.missing_uploads.is_empty() {
+            let answer = call().await?;
+            if missing(&answer).is_empty() {
                 return Ok(answer);
             }
             self.under_way.send_replace(true);
-            let missing: BTreeSet<_> = answer.missing_uploads.iter().collect();
+            let missing: BTreeSet<_> = missing(&answer).iter().collect();
             for sha256 in missing.into_iter().filter(|_| round < ROUNDS) {
                 let upload = self.all.iter().find(|upload| upload.header.sha256 == *sha256);
                 upload

@@ -2,10 +2,17 @@
 
 use heddle_proto::{
     Bytes, Cause, Mode, Resources, Timestamp, text,
-    v1::{Application, ApplicationState, ContainerState, Host, Localization, Node, NodeState},
+    v1::{
+        Application, ApplicationKind, ApplicationState, ContainerState, ContainerStatus, Host,
+        Localization, Node, NodeState,
+    },
 };
 
-use super::{Page, elapsed, page::quoted};
+use super::{
+    Page, elapsed,
+    page::{count, quoted},
+    tasks,
+};
 
 /// `RUNNING` from `NODE_STATE_RUNNING`, in lower case.
 pub fn lower_case(state: &str) -> String {
@@ -20,6 +27,7 @@ pub fn standing(application: &Application) -> String {
         (ApplicationState::Accepted, _) => {
             format!("{name} is waiting for {}.", waits_for(application))
         }
+        _ if application.kind() != ApplicationKind::Container => of_many(application),
         (ApplicationState::Running, Some(ContainerState::Running)) => {
             format!("{name} is running on {node}.")
         }
@@ -52,6 +60,31 @@ pub fn standing(application: &Application) -> String {
     }
 }
 
+/// The same for one that may have many containers.
+fn of_many(application: &Application) -> String {
+    let name = quoted(&application.name);
+    let said = |intro: &str, text: &str| {
+        if text.is_empty() { text.into() } else { intro.to_owned() + text }
+    };
+    if application.ended_micros > 0 {
+        let status = lower_case(application.final_status().as_str_name());
+        let was = if status == "killed" { "was " } else { "" };
+        return format!("{name} {was}{status}{}.", said(": ", &application.diagnostics));
+    }
+    let held = Some(application.containers.into()).filter(|&held| held > 0);
+    let held = held.map(|held| count(held, "container", "containers")).unwrap_or_default();
+    let waits = said(", and is waiting for ", &application.waiting_for);
+    format!("{name} is running{}{waits}.", said(" with ", &held))
+}
+
+/// A container that has not ended, on one line.
+pub fn live_container(container: &ContainerStatus) -> String {
+    let ContainerStatus { container: id, node, activity, .. } = container;
+    let state = lower_case(container.state().as_str_name());
+    let activity = if activity.is_empty() { String::new() } else { format!(": {activity}") };
+    format!("{id} is {state} on {node}{activity}")
+}
+
 /// How far its files have come, while its node fetches them.
 pub fn localization(application: &Application) -> Option<Localization> {
     let container = application.container.as_ref()?;
@@ -76,7 +109,7 @@ pub fn stuck(application: &Application) -> Option<String> {
     Some(format!("{} Still there after SIGKILL: {named}.", standing(application)))
 }
 
-/// The report of `heddle why` for what has no record yet.
+/// The report of `heddle why` for what no one record speaks for.
 pub fn status(application: &Application, now: Timestamp) -> Page {
     let ago = |micros| format!("{} ago", elapsed(now.since(Timestamp(micros))));
     let container = application.container.as_ref();
@@ -86,12 +119,15 @@ pub fn status(application: &Application, now: Timestamp) -> Page {
     page.gap();
     page.field("Job", [format!("{}, as {}", application.id, application.user)]);
     page.field("Container", container.map(|container| container.container.clone()));
-    page.field("Size", [Resources::from(application.resources).to_string()]);
+    let size = Resources::from(application.resources);
+    page.field("Size", (application.kind() != ApplicationKind::Session).then(|| size.to_string()));
+    page.field("Queue", [application.queue.clone()]);
     page.field("Submitted", [ago(application.submitted_micros)]);
     page.field(
         "Started",
         started.map(|it| format!("{}, as pid {}", ago(it.started_micros), it.pid)),
     );
+    tasks::add_job(&mut page, application);
     page
 }
 

@@ -9,6 +9,7 @@ mod results;
 mod sentence;
 mod summary;
 mod table;
+mod tasks;
 #[cfg(test)]
 pub mod tests;
 mod timeline;
@@ -16,13 +17,16 @@ mod timeline;
 pub use advice::unmet;
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};
-pub use live::{health, localization, lower_case, standing, status, stuck, weakness};
+pub use live::{
+    health, live_container, localization, lower_case, standing, status, stuck, weakness,
+};
 pub use page::{Page, clock, count, elapsed};
 pub use results::{fetched, missing_results, stored};
 pub use sentence::reason;
 use sentence::sentence;
 pub use summary::Summary;
 pub use table::Table;
+pub use tasks::{Attempt, JobSummary, hold_up, is_final, job_closing, score};
 
 /// The report of `heddle why`.
 pub fn why(record: &Record) -> Page {
@@ -33,6 +37,7 @@ pub fn why(record: &Record) -> Page {
     page.field("Container", [format!("{} on {node}, as {}", record.container, record.user)]);
     page.field("Command", [page::command(&record.job.command)]);
     page.field("Verdict", [sentence::verdict(record)]);
+    tasks::add_history(&mut page, record);
     page.field("Timeline", timeline::steps(record));
     if record.timeline.started.is_some() {
         page.field("Memory", evidence::memory(record));

@@ -6,10 +6,10 @@ use heddle_proto::{
     text,
 };
 
-use super::page::quoted;
+use super::{page::quoted, tasks};
 
 pub fn sentence(record: &Record) -> String {
-    format!("{} {}.", quoted(&record.job.name), reason(record))
+    format!("{} {}.", tasks::subject(record), reason(record))
 }
 
 /// The sentence without its subject.
@@ -19,6 +19,7 @@ pub fn reason(record: &Record) -> String {
     let because = rule.as_ref().map(|rule| format!(": {rule}")).unwrap_or_default();
     let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
     match record.cause {
+        Cause::Exited if rule.is_some() && record.tasks.is_some() => format!("failed{because}"),
         Cause::Exited => exit(record),
         Cause::MemoryLimit => {
             format!("was killed for using {}, past its {}", usage(record), limit(record))
@@ -42,6 +43,12 @@ pub fn reason(record: &Record) -> String {
             let words = rule.map(|rule| format!(": {}", quoted(&rule))).unwrap_or_default();
             format!("was killed at the request of {}{words}", decider(&record.decided_by))
         }
+        Cause::MasterRequest => {
+            let words = rule.map(|rule| format!(": {}", quoted(&rule))).unwrap_or_default();
+            format!("was stopped by its master{words}")
+        }
+        Cause::Preempted => format!("was preempted{because}"),
+        Cause::Released => format!("was released{because}"),
         Cause::ApplicationFinished => format!("was killed when its application ended{because}"),
         Cause::NodeLost => format!("was lost with its node{because}"),
         Cause::LogLimit => {
@@ -133,6 +140,7 @@ fn decider(decider: &Decider) -> &str {
         Decider::Kernel => "the kernel's OOM killer",
         Decider::User { name } => name,
         Decider::Scheduler => "the scheduler",
+        Decider::Master => "its master",
         Decider::Outside => "a process outside",
         Decider::Unknown => "somebody unknown",
     }

@@ -1,5 +1,6 @@
 //! Brings an ended job's results from the scheduler into a folder.
 
+mod harvest;
 mod unpack;
 
 use std::{
@@ -8,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+pub use harvest::Harvest;
 use heddle_proto::{ContainerId, v1};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio_util::io::SyncIoBridge;
@@ -23,13 +25,13 @@ pub fn check(dir: &Path) -> Result<()> {
     unpack::stage(dir).map(drop)
 }
 
-/// Resumes after a broken connection.
-pub async fn fetch(client: &Client, container: ContainerId, dir: &Path) -> Result<()> {
+/// `task` is a task's number in a warm container, or else 0. It resumes after a broken connection.
+pub async fn fetch(client: &Client, container: ContainerId, task: u64, dir: &Path) -> Result<()> {
     let mut unpacker = Unpacker::start(dir)?;
     let mut bar = Bar::new("fetching results", 0);
     loop {
         let request =
-            v1::FetchResultsRequest { target: container.to_string(), offset: bar.done.get() };
+            v1::FetchResultsRequest { target: container.to_string(), offset: bar.done.get(), task };
         let mut pieces =
             client.call(async |stub| stub.fetch_results(request.clone()).await).await?;
         loop {

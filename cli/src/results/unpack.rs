@@ -26,6 +26,10 @@ pub fn stage(dir: &Path) -> Result<TempDir> {
 
 /// Nothing in `dir` changes until all of `compressed` has been read, and nothing is in the way.
 pub fn unpack(compressed: impl Read, stage: &Path, dir: &Path) -> Result<()> {
+    extract(compressed, stage, dir).and_then(|()| merge(stage, dir))
+}
+
+pub fn extract(compressed: impl Read, stage: &Path, dir: &Path) -> Result<()> {
     let mut archive = Archive::new(zstd::Decoder::new(compressed)?);
     for entry in archive.entries()? {
         let mut entry = entry?;
@@ -35,6 +39,10 @@ pub fn unpack(compressed: impl Read, stage: &Path, dir: &Path) -> Result<()> {
     }
     // The checksum comes last.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    Ok(())
+}
+
+pub fn merge(stage: &Path, dir: &Path) -> Result<()> {
     let mut moves = Vec::new();
     plan(stage, dir, &mut moves)?;
     moves.into_iter().try_for_each(|(from, to)| {

@@ -21,14 +21,14 @@ pub struct Log<'a> {
 
 impl Log<'_> {
     pub async fn print(&self, offset: u64, follow: bool) -> Result<()> {
-        self.read(offset, None, follow, |bytes| console::write(stdout(), bytes)).await
+        self.read(offset, None, follow, async |bytes| console::write(stdout(), &bytes)).await
     }
 
     /// Where its last `lines` begin, when it is `size` long.
     pub async fn tail(&self, size: u64, lines: u64) -> Result<u64> {
         let block = async |start, end| {
             let mut block = Vec::new();
-            let gather = |bytes: &[u8]| {
+            let gather = async |bytes: Vec<u8>| {
                 block.extend(bytes);
                 Ok(())
             };
@@ -37,12 +37,12 @@ impl Log<'_> {
         find_tail(size, lines, FIRST_BLOCK, block).await
     }
 
-    async fn read(
+    pub async fn read(
         &self,
         mut offset: u64,
         end: Option<u64>,
         follow: bool,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
+        mut take: impl AsyncFnMut(Vec<u8>) -> Result<()>,
     ) -> Result<()> {
         while end.is_none_or(|end| offset < end) {
             let (target, name) = (self.target.into(), self.name.into());
@@ -54,7 +54,7 @@ impl Log<'_> {
                 match chunks.message().await {
                     Ok(Some(v1::Chunk { data })) => {
                         offset += data.len() as u64;
-                        take(&data)?;
+                        take(data).await?;
                     }
                     Ok(None) => return Ok(()),
                     Err(status) if is_break(&status) => break,

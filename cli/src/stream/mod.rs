@@ -15,24 +15,33 @@ pub use log::Log;
 pub use output::Relay;
 use tokio::{select, sync::SetOnce};
 
-use crate::{KILLED, client::Client, console::Unwritable, files::Uploads};
+use crate::{KILLED, client::Client, files::Uploads};
 
-/// Sees a leased job through from its submission, and returns the code to exit with.
+/// Submits a job and does `work` with its id, under a lease if it has one. Ctrl-C kills the job, and
+/// so does an error that `is_fatal`. Returns the code to exit with.
 pub async fn attend(
     client: &Client,
     request: &v1::SubmitRequest,
     uploads: &Uploads,
-    output_dir: Option<&Path>,
+    is_fatal: fn(&anyhow::Error) -> bool,
+    work: impl AsyncFnOnce(&str) -> Result<ExitCode>,
 ) -> Result<ExitCode> {
     let mut interrupts = Interrupts::catch()?;
     let id = SetOnce::new();
     let work = async {
         let submitted = uploads.submit(client, request).await?;
         id.set(submitted.application.clone())?;
-        accompany(client, &submitted, request.spec.as_ref(), output_dir).await
+        let ended = select! {
+            ended = work(&submitted.application) => ended,
+            failed = hold_lease(client, &submitted), if request.leased => failed,
+        };
+        if let Some(error) = ended.as_ref().err().filter(|error| is_fatal(error)) {
+            let _ = give_up(client, &submitted.application, error).await;
+        }
+        ended
     };
     let interrupted = async {
-        let reason = format!("heddle run received {}", interrupts.next().await);
+        let reason = format!("its client received {}", interrupts.next().await);
         let kill = async {
             client.kill(id.wait().await, &reason).await?;
             // The last output and the record are still to come.
@@ -50,39 +59,30 @@ pub async fn attend(
     }
 }
 
-async fn accompany(
+/// Relays one container's output and input until it has ended.
+pub async fn accompany(
     client: &Client,
-    submitted: &v1::SubmitResponse,
+    id: &str,
     spec: Option<&v1::ContainerSpec>,
     output_dir: Option<&Path>,
 ) -> Result<ExitCode> {
-    let id = &submitted.application;
-    let give_up = async |error: &anyhow::Error| {
-        client.kill(id, &text::shorten(&format!("heddle run gave up: {error:#}"), 200)).await
-    };
-    let output = async {
-        let ended = Relay::new(client, id.clone()).finish(spec, output_dir).await;
-        if let Err(error) = &ended
-            && error.is::<Unwritable>()
-        {
-            give_up(error).await?;
-        }
-        ended
-    };
     let input = async {
         // A job must not take half its input for the whole of it.
         if spec.is_some_and(|spec| spec.stdin)
             && let Err(error) = input::forward_stdin(client, id).await
         {
-            give_up(&error).await?;
+            give_up(client, id, &error).await?;
         }
         pending().await
     };
     select! {
-        ended = output => ended,
+        ended = Relay::new(client, id.into()).finish(spec, output_dir) => ended,
         failed = input => failed,
-        failed = hold_lease(client, submitted) => failed,
     }
+}
+
+async fn give_up(client: &Client, id: &str, error: &anyhow::Error) -> Result<v1::Application> {
+    client.kill(id, &text::shorten(&format!("its client gave up: {error:#}"), 200)).await
 }
 
 /// Renews three times in each lease, and returns only if the scheduler refuses.

@@ -75,7 +75,7 @@ impl<'a> Relay<'a> {
         let is_stored = matches!(record.results, Results::Stored { .. });
         let news = match output_dir.filter(|_| is_stored) {
             Some(dir) => {
-                if let Err(error) = results::fetch(self.client, record.container, dir).await {
+                if let Err(error) = results::fetch(self.client, record.container, 0, dir).await {
                     let id = record.application;
                     self.note(format_args!("{error:#}; try again with `heddle fetch {id}`"));
                     return Ok(or_failed(exit_code(&record)).into());

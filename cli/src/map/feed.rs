@@ -1,0 +1,106 @@
+//! Turns items into tasks as they are read, and sends those in batches.
+
+use std::thread;
+
+use anyhow::Result;
+use heddle_proto::{text, v1};
+use prost::Message;
+use tokio::sync::mpsc;
+
+use super::Items;
+use crate::{
+    client::Client,
+    console,
+    files::{PerTask, Uploads},
+};
+
+const BATCH_TASKS: usize = 4096;
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Closes the job whatever happens to the input. Returns how many items could not become tasks.
+pub async fn feed(client: &Client, job: &str, items: Items, files: &PerTask) -> Result<u64> {
+    let mut batch = Batch::new(client, job);
+    if let Items::Array(array) = &items
+        && let Some(range) = array.as_range().filter(|_| files.is_empty())
+    {
+        (batch.request.range, batch.request.close) = (Some(range), true);
+        return batch.send().await.map(|()| 0);
+    }
+    let (mut groups, mut skipped) = (read(items), 0);
+    let mut skip = |problem: String| {
+        console::note(problem);
+        skipped += 1;
+    };
+    while let Some(group) = groups.recv().await {
+        for item in group.map_err(|error| skip(format!("{error:#}"))).unwrap_or_default() {
+            let shown = || text::shorten(&String::from_utf8_lossy(&item), 100);
+            match files.task(&item, &mut batch.uploads).await {
+                Ok(task) => batch.push(task).await?,
+                Err(error) => skip(format!("skipped '{}': {error:#}", shown())),
+            }
+        }
+        if groups.is_empty() && !groups.is_closed() {
+            batch.send().await?;
+        }
+    }
+    batch.request.close = true;
+    batch.send().await.map(|()| skipped)
+}
+
+/// On a thread of its own, since a pipe may keep it waiting for as long as it likes.
+fn read(items: Items) -> mpsc::Receiver<Result<Vec<Vec<u8>>>> {
+    let (sender, groups) = mpsc::channel(2);
+    thread::spawn(move || {
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        let outcome = items.each(|item, more_is_at_hand| {
+            bytes += item.len();
+            group.push(item);
+            if more_is_at_hand && group.len() < BATCH_TASKS && bytes < BATCH_BYTES {
+                return true;
+            }
+            bytes = 0;
+            sender.blocking_send(Ok(std::mem::take(&mut group))).is_ok()
+        });
+        let _ = sender.blocking_send(Ok(group));
+        let _ =
+            outcome.map_err(|error| sender.blocking_send(Err(error.context("no more is read"))));
+    });
+    groups
+}
+
+struct Batch<'a> {
+    client: &'a Client,
+    request: v1::AddTasksRequest,
+    uploads: Uploads,
+    bytes: usize,
+}
+
+impl<'a> Batch<'a> {
+    fn new(client: &'a Client, job: &str) -> Self {
+        let request = v1::AddTasksRequest { target: job.into(), ..Default::default() };
+        Self { client, request, uploads: Uploads::default(), bytes: 0 }
+    }
+
+    async fn push(&mut self, task: v1::Task) -> Result<()> {
+        // What has to be uploaded first goes soon, so that its task need not wait for others'.
+        self.bytes += task.encoded_len() + task.local_resources.len() * BATCH_BYTES / 4;
+        self.request.tasks.push(task);
+        if self.request.tasks.len() >= BATCH_TASKS || self.bytes >= BATCH_BYTES {
+            self.send().await?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        let Self { client, request, uploads, .. } = self;
+        if request.tasks.is_empty() && !request.close {
+            return Ok(());
+        }
+        let add = async || client.call(async |stub| stub.add_tasks(request.clone()).await).await;
+        uploads.provide(client, add, |answer| &answer.missing_uploads).await?;
+        request.first_index += request.tasks.len() as u64;
+        request.tasks.clear();
+        (self.uploads, self.bytes) = (Uploads::default(), 0);
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! Brings the files of a job's tasks into one folder, where none may replace another's.
+
+use std::{
+    collections::HashSet,
+    fs,
+    hash::{BuildHasher, RandomState},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use heddle_proto::v1;
+use walkdir::WalkDir;
+
+use super::{fetch, unpack};
+use crate::{client::Client, console, report::Attempt};
+
+pub struct Harvest {
+    dir: PathBuf,
+    /// The paths that earlier tasks have taken, as hashes.
+    taken: HashSet<u64>,
+    hasher: RandomState,
+    has_clashed: bool,
+    pub is_whole: bool,
+    /// How many tasks had files.
+    pub count: u64,
+}
+
+impl Harvest {
+    pub fn new(dir: PathBuf) -> Self {
+        let (taken, hasher) = Default::default();
+        Self { dir, taken, hasher, has_clashed: false, is_whole: true, count: 0 }
+    }
+
+    /// One task's trouble is told, and does not stop the others'.
+    pub async fn gather(&mut self, client: &Client, result: &v1::TaskResult) {
+        let index = Attempt::of(result).index;
+        if let Err(error) = self.take(client, result, index).await {
+            console::note(format_args!("the results of task {index} did not arrive: {error:#}"));
+            self.is_whole = false;
+        }
+    }
+
+    async fn take(&mut self, client: &Client, result: &v1::TaskResult, index: u64) -> Result<()> {
+        let Some(end) = &result.end else { return Ok(()) };
+        if end.results.is_empty() && !end.results_deposited {
+            ensure!(!result.trimmed, "they have made room for newer ones");
+            return Ok(());
+        }
+        let stage = unpack::stage(&self.dir)?;
+        if end.results_deposited {
+            fetch(client, result.container.parse()?, end.number, stage.path()).await?;
+        } else {
+            unpack::extract(&end.results[..], stage.path(), &self.dir)?;
+        }
+        let dir = self.place(stage.path(), index)?;
+        self.count += 1;
+        unpack::merge(stage.path(), &dir)
+    }
+
+    fn place(&mut self, stage: &Path, index: u64) -> Result<PathBuf> {
+        let files = WalkDir::new(stage).into_iter().flatten().filter(|it| !it.file_type().is_dir());
+        let hash =
+            |file: walkdir::DirEntry| self.hasher.hash_one(file.path().strip_prefix(stage).ok());
+        let paths: Vec<_> = files.map(hash).collect();
+        if !paths.iter().any(|path| self.taken.contains(path)) {
+            self.taken.extend(paths);
+            return Ok(self.dir.clone());
+        }
+        if !std::mem::replace(&mut self.has_clashed, true) {
+            console::note(format_args!(
+                "several tasks' files have one name, so later ones go to {}: name each after its \
+                 item or $HEDDLE_TASK_INDEX",
+                self.dir.join("task-INDEX").display()
+            ));
+        }
+        let apart = self.dir.join(format!("task-{index}"));
+        fs::create_dir_all(&apart)?;
+        Ok(apart)
+    }
+}
