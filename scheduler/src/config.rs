@@ -99,8 +99,7 @@ impl Config {
         "advertise",
         "authority",
         "exit_when_idle",
-        "applications.keep_ended",
-        "applications.max_ended",
+        "applications",
         "audit",
         "depot",
     ];

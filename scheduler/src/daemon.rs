@@ -21,6 +21,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     Config,
+    authority::AuthorityError,
     depot::DepotError,
     reload::{Outcome, Reloader, Requests},
     service::{ListenError, Listeners, Service},
@@ -41,6 +42,10 @@ pub enum Error {
     Lock(#[from] LockError),
     #[error("cannot use the store {}: {error}", .path.display())]
     Store { path: PathBuf, error: StoreError },
+    #[error("cannot read the store: {0}")]
+    Read(#[from] StoreError),
+    #[error(transparent)]
+    Authority(#[from] AuthorityError),
     #[error(transparent)]
     Depot(#[from] DepotError),
     #[error("cannot start the scheduler: {0}")]

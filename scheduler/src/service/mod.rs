@@ -77,8 +77,7 @@ impl Service {
         let (run, epoch, lineage) = (past.start, past.epoch, store.lineage()?);
         let board = Board::default();
         past.live.iter().for_each(|(application, _)| board.add(application.clone()));
-        let cluster = Cluster::new(config, past, Timestamp::now())
-            .map_err(|refusal| Error::Setting(refusal.to_string()))?;
+        let cluster = Cluster::new(config, past, Timestamp::now());
         let authority = Arc::new(Authority::open(config, &store)?);
         let hub = Arc::new(Hub::new(cluster, board, writer, authority.keys.clone()));
         let judge = hub.clone();

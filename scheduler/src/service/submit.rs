@@ -62,6 +62,7 @@ impl Service {
             token: Some(wire.token).filter(|token| !token.is_empty()),
             groups: self.access.groups_of(&user).await?,
             user,
+            by_administrator: caller.is_administrator(),
             view_acl: wire.view_acl,
             modify_acl: wire.modify_acl,
             name: if wire.name.is_empty() { program_name(&spec) } else { wire.name },
