@@ -10,7 +10,7 @@ use std::{
 
 use heddle_proto::{ContainerId, UserName, daemon::Dir, v1::OutputStream};
 
-use super::{descriptors, remove::remove_tree, walk};
+use super::{descriptors, walk};
 use crate::{
     Config,
     cgroup::Cgroup,
@@ -24,6 +24,7 @@ use crate::{
     },
     keeper::{self, Admission, Site},
     sys::process::{Birth, set_priority, spawn},
+    tree::remove_tree,
 };
 
 pub struct Handler<'a> {
@@ -78,7 +79,7 @@ impl Handler<'_> {
         keep.extend(probes.into_iter().flat_map(|probes| probes.keeper_descriptors()));
         let keepers = self.host.cgroups.as_ref().ok().map(|tree| tree.keepers.as_fd());
         let birth = Birth { namespaces: self.site.namespaces, cgroup: keepers, keep };
-        let traces = probes.map(|probes| &probes.traces);
+        let traces = probes.map(|probes| &probes.keepers_traces);
         let keeper = || match descriptors::check(&files, self.site) {
             Ok(()) => keeper::run(self.site, launch, &files, cgroup.as_ref(), traces),
             Err(error) => {

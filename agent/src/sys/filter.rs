@@ -24,14 +24,14 @@ const REFUSED: &[c_long] = &[
     SYS_reboot, SYS_swapon, SYS_swapoff, SYS_syslog,
     // Keyrings belong to a uid, and would outlast a container.
     SYS_add_key, SYS_request_key, SYS_keyctl,
-    SYS_bpf, SYS_perf_event_open, SYS_userfaultfd,
+    SYS_perf_event_open, SYS_userfaultfd,
     // What a ring does passes no filter.
     SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
 ];
 
 /// A filter cannot read `clone3`'s flags, so tenants must use `clone`, as C libraries then do. A
-/// keeper needs `clone3` itself, and shows this as a third argument, which the kernel ignores.
-/// Nothing of it survives an `exec`.
+/// keeper needs `clone3` and `bpf` itself, and shows this in the first argument that each lacks,
+/// which the kernel ignores. Nothing of it survives an `exec`.
 pub fn pass() -> u64 {
     static PASS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
     *PASS
@@ -54,6 +54,7 @@ impl Filter {
             (SYS_clone, vec![new_user.clone()]),
             (SYS_unshare, vec![new_user]),
             (SYS_clone3, vec![rule(2, Width::Qword, Test::Ne, pass())?]),
+            (SYS_bpf, vec![rule(3, Width::Qword, Test::Ne, pass())?]),
             (SYS_ioctl, vec![equals(1, TIOCSTI as _)?, equals(1, TIOCLINUX as _)?]),
             // A network namespace does not hold these.
             (SYS_socket, vec![equals(0, AF_VSOCK as _)?]),
@@ -97,7 +98,7 @@ mod tests {
         // With these arguments, none of them does anything.
         let calls = [
             [SYS_mount, 0, 0, 0],
-            [SYS_setns, -1, 0, 0],
+            [SYS_bpf, -1, 0, 0],
             [SYS_clone3, 0, 0, 0],
             [SYS_clone, (CLONE_NEWUSER | CLONE_FS) as _, 0, 0],
             [SYS_ioctl, -1, TIOCSTI as c_long | 1 << 32, 0],
