@@ -2,6 +2,7 @@
 
 mod agent;
 mod audit;
+mod backup;
 mod cache;
 mod config;
 mod confinement;
@@ -18,6 +19,7 @@ mod manual;
 mod map;
 mod nodes;
 mod ps;
+mod restore;
 mod revoke;
 mod run;
 mod scheduler;
@@ -80,6 +82,8 @@ enum Command {
     Credential(credential::Credential),
     Revoke(revoke::Revoke),
     Config(config::Config),
+    Backup(backup::Backup),
+    Restore(restore::Restore),
     Manual(manual::Manual),
     Agent(agent::Agent),
     Scheduler(scheduler::Scheduler),
@@ -102,6 +106,8 @@ impl Cli {
             Command::Session(session) => block_on(session.execute(server)),
             Command::Kill(kill) => block_on(kill.execute(server)),
             Command::Nodes(nodes) => block_on(nodes.execute(server)),
+            Command::Backup(backup) => block_on(backup.execute(server)),
+            Command::Restore(restore) => restore.execute(),
             Command::Local(local) => block_on(local.execute()),
             Command::Init(init) => block_on(init.execute()),
             Command::Invite(invite) => block_on(invite.execute(server)),
