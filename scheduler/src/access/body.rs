@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
-use http_body::{Body as _, Frame};
+use http_body::Frame;
 use prost::bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Status, body::Body};
@@ -119,6 +119,8 @@ impl http_body::Body for Metered {
 #[cfg(test)]
 mod tests {
     use std::future::poll_fn;
+
+    use http_body::Body as _;
 
     use super::*;
 

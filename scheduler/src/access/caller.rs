@@ -20,7 +20,7 @@ const MAX_ACL_ENTRIES: usize = 256;
 pub struct Caller {
     /// For a container, the user that it runs as.
     pub name: UserName,
-    pub groups: Vec<String>,
+    pub(super) groups: Vec<String>,
     /// Such a caller has only its application's authority, and none of its user's.
     pub container: Option<ContainerId>,
     pub(super) is_administrator: bool,

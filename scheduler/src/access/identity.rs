@@ -199,7 +199,9 @@ impl Access {
     ) -> Result<Identity> {
         witness.caller = format!("user {name}");
         let is_owner = matches!(voucher, Voucher::Kernel { uid } if self.is_owner(uid));
-        let (groups, policy) = (self.accounts.groups(&name).await?, self.policy());
+        // Root must get in while the directory server is down.
+        let groups = if is_owner { Vec::new() } else { self.accounts.groups(&name).await? };
+        let policy = self.policy();
         let holds_office =
             |acl: &[String]| voucher != Voucher::Gateway && lists(acl, &name, &groups);
         let is_administrator = is_owner || holds_office(&policy.administrators);
