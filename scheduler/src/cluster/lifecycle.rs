@@ -168,7 +168,8 @@ impl Cluster {
             (_, rule) => rule.into(),
         };
         self.conclude(id, Outcome::new(FinalStatus::Killed, diagnostics));
-        for container in self.containers_of(id).map(|it| it.id).collect::<Vec<_>>() {
+        let owned = self.containers_of(id).map(|it| it.id);
+        for container in owned.chain(self.job_containers(id)).collect::<Vec<_>>() {
             self.stop(container, verdict.clone());
         }
     }

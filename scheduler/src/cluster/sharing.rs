@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use heddle_proto::{
-    ApplicationId, Cause, ContainerId, NodeName, Resources, Timestamp,
+    ApplicationId, Cause, ContainerId, Resources, Timestamp,
     v1::{self, NodeState, master_event},
 };
 
