@@ -69,15 +69,19 @@ impl Bench {
     }
 
     async fn upload(&self, bytes: &[u8]) -> Result<()> {
-        self.put(Label::upload(user("alice"), 1, sha256(bytes), bytes.len() as u64), bytes).await
+        self.put(Label::upload(user("alice"), sha256(bytes), bytes.len() as u64), bytes).await
     }
 
-    async fn has_upload(&self, submitter: u32, bytes: &[u8]) -> bool {
-        self.depot.claim(submitter, [sha256(bytes)].into()).await.unwrap().missing.is_empty()
+    async fn has_upload(&self, submitter: &str, bytes: &[u8]) -> bool {
+        self.depot.claim(user(submitter), [sha256(bytes)].into()).await.unwrap().missing.is_empty()
     }
 
     async fn results(&self, owner: &str, n: u32, blocks: usize) -> Result<()> {
-        self.put(Label::results(user(owner), container(n)), &vec![1; blocks * BLOCK]).await
+        self.put(
+            Label::results(user(owner), Thing::Results(container(n))),
+            &vec![1; blocks * BLOCK],
+        )
+        .await
     }
 
     /// The containers that have results.
@@ -119,14 +123,20 @@ async fn what_is_not_whole_leaves_nothing() {
     for (size, sent, said) in
         [(3, "ab", "has 2 bytes"), (3, "abcd", "longer"), (3, "abd", "SHA-256")]
     {
-        let label = Label::upload(user("alice"), 1, sha256(b"abc"), size);
+        let label = Label::upload(user("alice"), sha256(b"abc"), size);
         let error = bench.put(label, sent.as_bytes()).await.unwrap_err().to_string();
         assert!(error.contains(said), "{error}");
     }
     let broken = stream::iter([Ok(vec![1]), Err("it broke off".into())]);
-    assert!(bench.depot.put(Label::results(user("alice"), container(1)), broken).await.is_err());
+    assert!(
+        bench
+            .depot
+            .put(Label::results(user("alice"), Thing::Results(container(1))), broken)
+            .await
+            .is_err()
+    );
     assert!(bench.blobs().is_empty() && bench.with_results().is_empty());
-    assert!(!bench.has_upload(1, b"abc").await);
+    assert!(!bench.has_upload("alice", b"abc").await);
 }
 
 #[tokio::test]
@@ -135,22 +145,22 @@ async fn an_upload_is_its_submitters_alone_and_a_use_keeps_it() {
     let [a, b, c] = [1, 2, 3].map(|byte| vec![byte; 2 * BLOCK]);
     bench.upload(&a).await.unwrap();
     bench.upload(&b).await.unwrap();
-    assert!(bench.has_upload(1, &a).await && !bench.has_upload(2, &a).await);
+    assert!(bench.has_upload("alice", &a).await && !bench.has_upload("bob", &a).await);
     bench.upload(&c).await.unwrap();
-    assert!(bench.has_upload(1, &a).await && !bench.has_upload(1, &b).await);
+    assert!(bench.has_upload("alice", &a).await && !bench.has_upload("alice", &b).await);
 }
 
 #[tokio::test]
 async fn damage_to_an_upload_is_never_passed_on() {
     let bench = Bench::new(|_, _| {});
     bench.upload(b"abc").await.unwrap();
-    let upload = Thing::Upload { submitter: 1, sha256: sha256(b"abc") };
+    let upload = Thing::Upload { submitter: user("alice"), sha256: sha256(b"abc") };
     assert_eq!(bench.read(&upload, "", 0).await.unwrap(), "abc");
     for damaged in ["abd", "ab"] {
         fs::write(&bench.blobs()[0], damaged).unwrap();
         assert!(matches!(bench.read(&upload, "", 0).await, Err(DepotError::Damaged(_))));
     }
-    assert!(!bench.has_upload(1, b"abc").await);
+    assert!(!bench.has_upload("alice", b"abc").await);
 }
 
 #[tokio::test]
@@ -170,13 +180,15 @@ async fn what_is_still_arriving_counts_and_is_not_swept() {
         written.send(()).unwrap();
         finished.await.map(|()| Vec::new()).map_err(|error| error.to_string())
     }));
-    let (put, ()) =
-        tokio::join!(bench.depot.put(Label::results(user("alice"), container(1)), slow), async {
+    let (put, ()) = tokio::join!(
+        bench.depot.put(Label::results(user("alice"), Thing::Results(container(1))), slow),
+        async {
             is_written.await.unwrap();
             assert!(matches!(bench.results("alice", 2, 2).await, Err(DepotError::Quota { .. })));
             bench.depot.sweep().await.unwrap();
             finish.send(()).unwrap();
-        });
+        }
+    );
     put.unwrap();
     assert_eq!((bench.with_results(), bench.blobs().len()), (vec![1], 1));
 }

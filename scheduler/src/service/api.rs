@@ -231,7 +231,7 @@ impl Scheduler for Service {
         let socket = || self.config.socket.display().to_string();
         Ok(Response::new(v1::GetClusterResponse {
             is_leader: true,
-            leader: self.config.advertise.first().map_or_else(socket, ToString::to_string),
+            leader: self.config.advertise.0.first().map_or_else(socket, ToString::to_string),
             standbys: Vec::new(),
             epoch: self.epoch,
             version: env!("CARGO_PKG_VERSION").into(),

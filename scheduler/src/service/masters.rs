@@ -74,7 +74,7 @@ impl Masters for Service {
         self.hub.ask(Event::Master { application, caller, call })?;
         drop(claim);
         self.hub.settled().await?;
-        Ok(Response::default())
+        Ok(Response::new(v1::StartContainerResponse::default()))
     }
 
     async fn stop_container(

@@ -34,6 +34,7 @@ use tonic::{Response, Status};
 
 use board::Board;
 use hub::Hub;
+pub use listen::{ListenError, Listeners};
 use submit::TokenLocks;
 
 use crate::{

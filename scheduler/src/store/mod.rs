@@ -25,7 +25,7 @@ use std::{
 };
 
 use heddle_proto::{Timestamp, audit::Flaw};
-use redb::{Database, ReadTransaction, ReadableDatabase, backends::FileBackend};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, backends::FileBackend};
 
 use commit::Books;
 pub use commit::Change;

@@ -2,16 +2,15 @@ use std::{sync::mpsc, time::Duration};
 
 use heddle_proto::{
     Bytes, Cause, ExitStatus,
-    audit::{Gap, Head, Record, Sealed},
+    audit::{Chain, Gap, Head, Record, Sealed},
     v1,
 };
-use redb::ReadableTable;
 use tempfile::TempDir;
 
 use super::{tables::RECORDS, *};
 use crate::cluster::{
-    Application, End,
-    tests::{START, application, container, node, record},
+    Application, Container, End, Kind as ApplicationKind, Placement, Request, Write,
+    tests::{START, application, container, node, record, user},
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -26,7 +25,7 @@ fn open(config: &Config) -> Store {
 }
 
 fn ended(sequence: u32) -> Application {
-    let end = End { at: START, cause: Cause::Exited, exit_status: ExitStatus(0) };
+    let end = End { at: START, exit: Some((Cause::Exited, ExitStatus(0))) };
     Application { end: Some(end), ..application(sequence) }
 }
 
@@ -40,10 +39,37 @@ fn chain(mut head: Head, containers: impl Iterator<Item = u32>, code: i32) -> Ve
     containers.map(seal).collect()
 }
 
+fn stored(author: Option<heddle_proto::NodeName>, sealed: &Sealed) -> Write {
+    Write::Record { author, sealed: sealed.clone().into(), ends: false }
+}
+
+fn placed(sequence: u32) -> Container {
+    Container {
+        id: container(sequence),
+        ask: 0,
+        size: Default::default(),
+        counts: Default::default(),
+        tags: Vec::new(),
+        default_memory: false,
+        placement: Placement::new(node("a"), START),
+        program: None,
+        stop: None,
+    }
+}
+
 impl Store {
     fn receive(&self, records: &[Sealed]) {
-        let write = |it: &Sealed| Write::Record(it.record.node.clone(), it.clone().into());
-        self.commit(&records.iter().map(write).collect::<Vec<_>>(), START).unwrap();
+        self.write(records.iter().map(|it| stored(it.record.node.clone(), it)));
+    }
+
+    fn write(&self, writes: impl IntoIterator<Item = Write>) {
+        self.commit(&writes.into_iter().map(Change::Core).collect::<Vec<_>>(), START).unwrap();
+    }
+
+    fn records(&self, sequence: u32) -> Vec<Sealed> {
+        let all = self.records_of(container(sequence).application, 9).unwrap();
+        assert_eq!(self.record_of(container(sequence)).unwrap().as_slice(), all);
+        all
     }
 
     /// The sequence numbers of the applications whose records pass.
@@ -71,16 +97,16 @@ fn a_reopened_store_has_what_was_live_and_a_new_start() {
     let (store, first) = open_in(&dir, &config).unwrap();
     let spec = v1::ContainerSpec { command: vec!["true".into()], ..Default::default() };
     let submitted = |n| Write::Submitted(application(n), spec.clone().into());
-    store.commit(&[submitted(1), submitted(2), Write::Changed(ended(1))], START).unwrap();
+    store.write([submitted(1), submitted(2), Write::Changed(ended(1))]);
     drop(store);
 
     let (store, second) = open_in(&dir, &config).unwrap();
     assert_eq!((first.epoch, second.epoch, second.start), (0, 1, first.start + 1));
-    assert_eq!(second.live, [(application(2), spec)]);
-    assert_eq!(store.applications(None, 9, |_| true).unwrap(), [application(2), ended(1)]);
-    assert_eq!(store.last(1000).unwrap(), Some(container(2).application));
-    assert_eq!(store.by_token(1000, "token-1").unwrap(), Some(container(1).application));
-    assert_eq!(store.by_token(1001, "token-1").unwrap(), None);
+    assert_eq!(second.live, [(application(2), spec.into())]);
+    assert_eq!(store.applications(None, 9, Some).unwrap(), [application(2), ended(1)]);
+    assert_eq!(store.last(&user("alice")).unwrap(), Some(container(2).application));
+    assert_eq!(store.by_token(&user("alice"), "token-1").unwrap(), Some(container(1).application));
+    assert_eq!(store.by_token(&user("bob"), "token-1").unwrap(), None);
 }
 
 #[test]
@@ -98,15 +124,15 @@ fn an_action_waits_for_earlier_writes_and_closing_commits_notes() {
     let (writer, commits) = Writer::new(store.clone());
     let (seen, sightings) = mpsc::channel();
     let reader = store.clone();
-    writer.commit(vec![Write::Changed(application(1))], || {});
-    writer.commit(vec![Write::Noted(application(2))], move || {
+    writer.commit(vec![Change::Core(Write::Changed(application(1)))], || {});
+    writer.commit(vec![Change::Core(Write::Noted(placed(2)))], move || {
         seen.send(reader.application(container(1).application).unwrap()).unwrap();
     });
     assert!(sightings.try_recv().is_err());
     writer.close();
     commits.run().unwrap();
     assert_eq!(sightings.try_recv(), Ok(Some(application(1))));
-    assert_eq!(store.application(container(2).application).unwrap(), Some(application(2)));
+    assert_eq!(store.restart(START).unwrap().containers, [placed(2)]);
 }
 
 #[test]
@@ -115,14 +141,11 @@ fn history_is_bounded_by_count_and_age() {
     config.applications.max_ended = 2;
     let store = open(&config);
     let writes = [application(1), ended(2), ended(3), ended(4)];
-    store.commit(&writes.map(|it| Write::Submitted(it, Arc::default())), START).unwrap();
-    assert_eq!(
-        store.applications(None, 9, |_| true).unwrap(),
-        [ended(4), ended(3), application(1)]
-    );
-    assert_eq!(store.by_token(1000, "token-2").unwrap(), None);
+    store.write(writes.map(|it| Write::Submitted(it, Default::default())));
+    assert_eq!(store.applications(None, 9, Some).unwrap(), [ended(4), ended(3), application(1)]);
+    assert_eq!(store.by_token(&user("alice"), "token-2").unwrap(), None);
     store.commit(&[], START + 8 * DAY).unwrap();
-    assert_eq!(store.applications(None, 9, |_| true).unwrap(), [application(1)]);
+    assert_eq!(store.applications(None, 9, Some).unwrap(), [application(1)]);
 }
 
 #[test]
@@ -154,14 +177,14 @@ fn only_its_own_nodes_record_supersedes_the_schedulers() {
         ..record(container(1), "a", -100)
     };
     let lost = Sealed::new(lost, &Head::default(), 1);
-    store.commit(&[Write::Record(None, lost.clone().into())], START).unwrap();
+    store.write([stored(None, &lost)]);
     store.receive(&[Sealed::new(record(container(1), "b", 0), &Head::default(), 1)]);
-    assert_eq!(store.records_of(container(1).application).unwrap(), [lost]);
+    assert_eq!(store.records(1), [lost]);
 
     let real = chain(Head::default(), 1..2, 0);
     store.receive(&real);
     store.receive(&real);
-    assert_eq!(store.records_of(container(1).application).unwrap(), real);
+    assert_eq!(store.records(1), real);
     assert_eq!((store.all(), store.flaw(START)), (vec![1], String::new()));
 }
 
@@ -174,7 +197,7 @@ fn a_rewritten_chain_is_taken_but_fails_until_the_break_ages_out() {
     assert_eq!(store.flaw(START), "");
     store.receive(&chain(honest[1].head(), 3..6, 2));
     assert_eq!(store.all(), [1, 2, 3, 4, 5]);
-    assert_eq!(store.records_of(container(3).application).unwrap(), honest[2..]);
+    assert_eq!(store.records(3), honest[2..]);
     assert!(store.flaw(START + 29 * DAY).starts_with("failures, record 3,"));
     assert_eq!(store.flaw(START + 31 * DAY), "");
 }
@@ -212,7 +235,7 @@ fn a_change_to_the_schedulers_own_copy_is_found() {
 #[test]
 fn logs_sent_early_in_a_long_run_are_kept_from_its_end() {
     let store = open(&Config::default());
-    store.commit(&[Write::Changed(ended(1))], START).unwrap();
+    store.write([Write::Changed(ended(1))]);
     let (logs, blob) = (Thing::Logs(container(1)), Blob { archived: false, run: 1, number: 1 });
     let part = Part { name: "stdout".into(), offset: 0, length: 1, blob, size: 1 };
     let deposit = (&logs, &application(1).request.user, &part);
@@ -220,4 +243,70 @@ fn logs_sent_early_in_a_long_run_are_kept_from_its_end() {
     let expire = |now| store.expire_things(Kind::Logs, now - 7 * DAY, &|_| false, now).unwrap();
     let freed = [1, 6, 8].map(|days| expire(START + days * DAY));
     assert_eq!(freed, [Some(vec![]), None, Some(vec![blob])]);
+}
+
+#[test]
+fn a_copy_has_everything_and_once_restored_is_told_from_its_original() {
+    let (dir, config) = (TempDir::new().unwrap(), Config::default());
+    let store = open(&config);
+    let shelve = |shelf: &str, key: &str| Change::Shelve {
+        shelf: shelf.into(),
+        key: key.into(),
+        value: Some(vec![1].into()),
+    };
+    store.commit(&[shelve("a", "1"), shelve("a", "2"), shelve("b", "3")], START).unwrap();
+    store
+        .write([Write::Submitted(application(1), Default::default()), Write::Container(placed(1))]);
+    store.receive(&chain(Head::default(), 2..3, 1));
+    store.copy_to(&dir.path().join("store")).unwrap();
+    Store::open(&dir.path().join("store"), &config).unwrap().mark_restored().unwrap();
+
+    let (copy, past) = open_in(&dir, &config).unwrap();
+    assert_eq!((past.live.len(), past.containers, past.epoch), (1, vec![placed(1)], 101));
+    assert_eq!((copy.all(), copy.flaw(START)), (vec![2], String::new()));
+    assert_eq!(copy.shelf("a", "1", 9).unwrap(), [("2".into(), vec![1])]);
+    assert_eq!(copy.identity().unwrap(), store.identity().unwrap());
+    assert_ne!(copy.lineage().unwrap(), store.lineage().unwrap());
+}
+
+#[test]
+fn a_job_keeps_only_the_items_that_it_needs_and_the_output_that_its_quota_allows() {
+    let mut config = Config::default();
+    config.depot.results.quota = Bytes(25);
+    let (store, plain) = (open(&config), application(1));
+    let kind = ApplicationKind::Job(Default::default());
+    let job = Application { request: Request { kind, ..(*plain.request).clone() }.into(), ..plain };
+    let tasks = |first_index| {
+        let tasks = vec![v1::Task { item: "item".into(), ..Default::default() }; 2];
+        Write::Tasks(
+            job.id,
+            v1::AddTasksRequest { first_index, tasks, ..Default::default() }.into(),
+        )
+    };
+    let results = |first, indexes: &[u64]| {
+        let result = |&index| {
+            let id = Some(v1::AttemptId { index, ..Default::default() });
+            let end = Some(v1::TaskEnd { id, value: vec![7; 10], ..Default::default() });
+            v1::TaskResult { outcome: v1::TaskOutcome::Succeeded.into(), end, ..Default::default() }
+        };
+        let results = indexes.iter().map(result).map(Into::into).collect();
+        Write::Results { job: job.id, first, results }
+    };
+    store.write([Write::Submitted(job.clone(), Default::default()), tasks(0), tasks(2)]);
+    store.write([results(0, &[3]), results(1, &[0, 2])]);
+
+    let past = store.restart(START).unwrap().jobs.remove(&job.id).unwrap();
+    let items = past.tasks.iter().flat_map(|added| &added.tasks).map(|task| task.item.len());
+    assert_eq!((items.collect::<Vec<_>>(), past.results.len()), (vec![4, 4, 0, 0], 3));
+    let read = |skip| {
+        let results = store.results(job.id, skip).unwrap().0.into_iter();
+        results.map(|it| (it.trimmed, it.end.unwrap().value.len())).collect::<Vec<_>>()
+    };
+    assert_eq!(read(0), [(true, 0), (false, 10), (false, 10)]);
+    assert_eq!((read(2).len(), read(3).len()), (1, 0));
+
+    store.write([Write::Changed(Application { end: ended(1).end, ..job.clone() })]);
+    assert_eq!(read(0).len(), 3);
+    store.commit(&[], START + 8 * DAY).unwrap();
+    assert_eq!(read(0), []);
 }

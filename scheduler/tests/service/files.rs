@@ -156,7 +156,7 @@ async fn uploads_and_results(channel: Channel) {
     assert_eq!(refusal.code(), Code::ResourceExhausted);
     deposit(&channel, results(), b"archive", true).await.unwrap();
     deposit(&channel, results(), b"half", false).await.unwrap_err();
-    let fetch = v1::FetchResultsRequest { target, offset: 3 };
+    let fetch = v1::FetchResultsRequest { target, offset: 3, task: 0 };
     assert_eq!(
         client.fetch_results(fetch.clone()).await.unwrap_err().code(),
         Code::FailedPrecondition

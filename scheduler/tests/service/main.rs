@@ -8,7 +8,10 @@ use std::{thread, time::Duration};
 use heddle_proto::{
     Bytes, Cause, ContainerId, Cpus, Resources, Span, Timestamp,
     audit::{Chain, Head, Job, Record, Sealed},
-    daemon::Dir,
+    daemon::{
+        Dir,
+        config::{Kind, Source},
+    },
     v1::{
         self, attach_response::Event, call, node_link_client::NodeLinkClient,
         node_message::Kind as Says, reply, scheduler_client::SchedulerClient,
@@ -34,11 +37,11 @@ struct Node {
 impl Node {
     async fn join(channel: &Channel, containers: Vec<v1::ContainerStatus>) -> Self {
         let (says, said) = mpsc::channel(8);
+        let (name, capacity, protocol) = ("a".into(), Some(CAPACITY.into()), v1::PROTOCOL);
+        let register = v1::Register { name, capacity, protocol, ..Default::default() };
+        says.send(v1::NodeMessage { kind: Some(Says::Register(register)) }).await.unwrap();
         let joined = NodeLinkClient::new(channel.clone()).join(ReceiverStream::new(said)).await;
         let mut node = Self { says, hears: joined.unwrap().into_inner() };
-        let capacity = Some(CAPACITY.into());
-        let register = v1::Register { name: "a".into(), capacity, ..Default::default() };
-        node.say(Says::Register(register)).await;
         assert!(matches!(node.hear().await, Hears::Welcome(_)));
         node.say(Says::Inventory(v1::Inventory { containers })).await;
         node
@@ -162,8 +165,12 @@ async fn script(channel: Channel) {
     let follow = v1::ListRecordsRequest { follow: true, ..Default::default() };
     let mut records = client.list_records(follow).await.unwrap().into_inner();
     assert_eq!(records.message().await.unwrap().unwrap().records, [&*sealed.line]);
-    let target =
-        client.submit(submission("lost", Bytes(0))).await.unwrap().into_inner().application;
+    let target = client
+        .submit(v1::SubmitRequest { leased: true, ..submission("lost", Bytes(0)) })
+        .await
+        .unwrap()
+        .into_inner()
+        .application;
     let attach = v1::AttachRequest { target, position: None, follow: true };
     let mut events = client.attach(attach).await.unwrap().into_inner();
     assert!(matches!(next(&mut events).await, Some(Event::OutputLost(_))));
@@ -182,7 +189,10 @@ async fn play(config: Config, script: impl AsyncFnOnce(Channel)) {
         exit_when_idle: Some(Span::secs(2)),
         ..config
     };
-    let scheduler = thread::spawn(|| heddle_scheduler::run(config));
+    let file = home.path().join("scheduler.toml");
+    std::fs::write(&file, toml::to_string(&config).unwrap()).unwrap();
+    let source = Source::new(Kind::Scheduler, Some(file));
+    let scheduler = thread::spawn(move || heddle_scheduler::run(&source));
     let test = async {
         while !socket.exists() {
             tokio::time::sleep(Duration::from_millis(5)).await;
