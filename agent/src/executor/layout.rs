@@ -128,8 +128,8 @@ pub fn site(config: &Config, host: &Host) -> Result<Site, Error> {
     if let Some((.., action, need)) = needs.iter().find(|(asked, able, ..)| *asked && !able) {
         return Err(OsError::new(action, format!("that needs {need}: see `heddle doctor`")).into());
     }
-    let way = config.way_to_scheduler();
-    let way_to_scheduler = resolve_out_of_reach(way.parent().unwrap_or(&way), None)?;
+    let way_to_scheduler =
+        resolve_out_of_reach(&config.way_to_scheduler().with_file_name("."), None)?;
     let sealed = sealed(config, &way_to_scheduler)?;
     Ok(Site {
         state_dir: config.state_dir.clone(),
