@@ -27,7 +27,7 @@ use nix::{
         resource::{Resource, getrlimit, setrlimit},
         stat::umask,
     },
-    unistd::{Gid, User, getgrouplist, getpid, getsid},
+    unistd::{Gid, User, geteuid, getgrouplist, getpid, getsid},
 };
 
 use self::supervise::Executor;
@@ -36,6 +36,7 @@ use crate::{
     control::{self, Desk},
     error::{Context, OsError, OsResult},
     host::Host,
+    policy,
     sys::process::set_priority,
 };
 
@@ -89,9 +90,10 @@ pub fn run(source: &Source, control: Option<PathBuf>) -> Result<(), Error> {
 }
 
 fn state_dir(config: &Config) -> OsResult<PathBuf> {
-    fs::create_dir_all(&config.state_dir)
-        .and_then(|()| fs::canonicalize(&config.state_dir))
-        .doing(format_args!("use {} as state_dir", config.state_dir.display()))
+    let agent = geteuid().is_root().then_some(config.agent_uid);
+    let path = policy::resolve_out_of_reach(&config.state_dir, agent)?;
+    fs::create_dir_all(&path).doing(format_args!("use {} as state_dir", path.display()))?;
+    Ok(path)
 }
 
 /// Asks for the CPU first and the OOM killer last. The agent and the keepers inherit this, and
