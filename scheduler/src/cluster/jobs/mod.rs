@@ -1,0 +1,234 @@
+//! Jobs and sessions, from their submission to their end.
+
+mod pools;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use heddle_proto::{ApplicationId, Cause, ContainerId, text, v1};
+
+use super::{
+    Application, Cluster, FinalStatus, JobPast, Kind, Outcome, Program, Refusal, Request, Spec,
+    Verdict, Write,
+};
+use crate::reuse::{History, Plan, Pool, Session, Survivor, TaskRefusal};
+
+#[derive(Default)]
+pub struct Jobs {
+    /// By the application that owns the containers.
+    pools: BTreeMap<ApplicationId, Pool>,
+    unsettled: BTreeSet<ApplicationId>,
+}
+
+impl From<TaskRefusal> for Refusal {
+    fn from(refusal: TaskRefusal) -> Self {
+        let kind = match refusal {
+            TaskRefusal::Closed | TaskRefusal::Gap { .. } => Self::Untimely,
+            TaskRefusal::TooMany(_) | TaskRefusal::Range => Self::Invalid,
+            TaskRefusal::Full(_) => Self::Full,
+        };
+        kind(refusal.to_string())
+    }
+}
+
+impl Cluster {
+    pub(super) fn admit_job(&self, request: &mut Request, _: &Spec) -> Result<(), Refusal> {
+        let Kind::Job(options) = &request.kind else {
+            let taken =
+                self.session_of(request, &request.name).filter(|_| !request.name.is_empty());
+            return taken.map_or(Ok(()), |Application { id, .. }| {
+                let name = text::line(&request.name);
+                Err(Refusal::Untimely(format!(
+                    "{id} is already named '{name}': use it, or stop it"
+                )))
+            });
+        };
+        let mut options = v1::JobOptions::clone(options);
+        if !options.session.is_empty() {
+            let session = self.session_of(request, &options.session).ok_or_else(|| {
+                let (user, name) =
+                    (&request.user, text::line(&text::shorten(&options.session, 100)));
+                Refusal::Unknown(format!(
+                    "you have no session '{name}' that runs as {user}: see `heddle session list`"
+                ))
+            })?;
+            options.session = session.id.to_string();
+            request.queue = session.request.queue.clone();
+            if *request.place == v1::Place::default() {
+                request.place = session.request.place.clone();
+            }
+        }
+        if let largest @ 1.. = self.rm.largest().memory.0 {
+            options.max_memory_bytes = options.max_memory_bytes.min(largest);
+        }
+        request.kind = Kind::Job(options.into());
+        Ok(())
+    }
+
+    /// A session of the same submitter and user, by its id or name.
+    fn session_of(&self, request: &Request, name: &str) -> Option<&Application> {
+        let id = name.parse().ok();
+        self.jobs.pools.keys().filter_map(|id| self.application(*id)).find(|session| {
+            let Request { submitter, user, kind, .. } = &*session.request;
+            matches!(kind, Kind::Session(_))
+                && (submitter, user) == (&request.submitter, &request.user)
+                && (Some(session.id) == id || session.request.name == name)
+        })
+    }
+
+    pub(super) fn open_job(&mut self, id: ApplicationId) {
+        self.take_on(id, JobPast::default());
+    }
+
+    pub(super) fn restore_jobs(&mut self, mut past: BTreeMap<ApplicationId, JobPast>) {
+        // A session is older than its jobs, and so comes before them.
+        let open = self
+            .live_applications()
+            .filter(|it| it.request.kind.has_tasks() && it.outcome.is_none());
+        for id in open.map(|application| application.id).collect::<Vec<_>>() {
+            self.take_on(id, past.remove(&id).unwrap_or_default());
+        }
+    }
+
+    fn take_on(&mut self, id: ApplicationId, past: JobPast) -> Option<()> {
+        let (application, spec) = (self.application(id)?.clone(), self.spec(id)?.0.clone());
+        let progress = application.job.as_deref().cloned().unwrap_or_default();
+        let request = &application.request;
+        if application.session().is_none() {
+            let pool = self.new_pool(&application, &progress);
+            self.jobs.pools.insert(id, pool);
+            self.jobs.unsettled.insert(id);
+        }
+        let Kind::Job(options) = &request.kind else {
+            self.set_progress(id, progress);
+            return None;
+        };
+        let racks =
+            request.place.nodes.iter().filter_map(|node| Some(self.rack(&node.parse().ok()?)));
+        let plan = Plan {
+            id,
+            spec,
+            options: v1::JobOptions::clone(options),
+            asked: request.asked,
+            size: application.size,
+            place: v1::Place::clone(&request.place),
+            near: racks.filter(|rack| !rack.is_empty()).map(Into::into).collect(),
+            priority: request.priority,
+        };
+        let JobPast { tasks, results, handed } = past;
+        let Some(pool) = self.pool(id) else {
+            self.conclude(id, Outcome::new(FinalStatus::Killed, "its session had ended"));
+            return None;
+        };
+        pool.add_job(plan, History { tasks, results, handed, progress });
+        let files = pool.files(id);
+        self.uploads.hold(&request.submitter, &files);
+        Some(())
+    }
+
+    /// It takes over any containers that the application has from before a restart.
+    fn new_pool(&self, owner: &Application, progress: &v1::JobProgress) -> Pool {
+        let session = match &owner.request.kind {
+            Kind::Session(options) => Some(Session {
+                min_held: options.min_held as usize,
+                timeout: options.timeout_micros.map(Duration::from_micros),
+                progress: progress.clone(),
+            }),
+            _ => None,
+        };
+        // Of a job's wishes, a session's container is known to meet only those that it carries.
+        let place = session.is_none().then(|| v1::Place::clone(&owner.request.place));
+        let seed = owner.id.cluster ^ (u64::from(owner.id.sequence) << 32);
+        let mut pool = Pool::new(self.config.reuse, session, seed, self.timers.awake());
+        for container in self.containers_of(owner.id) {
+            let Some(Program::Warm { spec, max_tasks }) = &container.program else { continue };
+            let tagged = || v1::Place { tags: container.tags.clone(), ..v1::Place::default() };
+            pool.adopt(Survivor {
+                container: container.id,
+                node: container.node().clone(),
+                spec: spec.0.clone(),
+                max_tasks: *max_tasks,
+                place: place.clone().unwrap_or_else(tagged),
+                stopping: container.stop.is_some(),
+            });
+        }
+        pool
+    }
+
+    pub(super) fn add_tasks(
+        &mut self,
+        id: ApplicationId,
+        tasks: v1::AddTasksRequest,
+    ) -> Result<(), Refusal> {
+        let submitter = self.live_job(id)?.request.submitter.clone();
+        if let Some(news) = self.pool(id).ok_or(TaskRefusal::Closed)?.add_tasks(id, tasks)? {
+            news.tasks.iter().for_each(|task| self.uploads.hold(&submitter, &task.local_resources));
+            self.effects.writes.push(Write::Tasks(id, news.into()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn cancel_tasks(
+        &mut self,
+        id: ApplicationId,
+        indexes: Vec<u64>,
+    ) -> Result<Vec<u64>, Refusal> {
+        self.live_job(id)?;
+        Ok(self.pool(id).map(|pool| pool.cancel(id, indexes)).unwrap_or_default())
+    }
+
+    fn live_job(&self, id: ApplicationId) -> Result<&Application, Refusal> {
+        match self.application(id) {
+            Some(job) if matches!(job.request.kind, Kind::Job(_)) => Ok(job),
+            Some(_) => Err(Refusal::Invalid(format!("{id} is not a job, so it has no tasks"))),
+            None => Err(Refusal::Untimely(format!("{id} has ended"))),
+        }
+    }
+
+    pub(super) fn close_job(&mut self, id: ApplicationId) {
+        let Some(application) = self.application(id) else { return };
+        let (owner, is_session) =
+            (self.owner(id), matches!(application.request.kind, Kind::Session(_)));
+        let why = application.outcome.as_ref().map_or("", |outcome| &outcome.diagnostics);
+        let (ended, rule) = match is_session {
+            true => (format!("its session ended: {why}"), format!("its session ended: {why}")),
+            false => {
+                (format!("its task's job ended: {why}"), "its job had no more tasks for it".into())
+            }
+        };
+        let Some(pool) = self.pool(id) else { return };
+        let jobs = if is_session { pool.jobs() } else { vec![id] };
+        let busy: Vec<_> = jobs.iter().flat_map(|job| pool.engaged(*job)).collect();
+        jobs.iter().for_each(|job| pool.remove_job(*job));
+        for container in busy {
+            self.stop(container, Verdict::new(Cause::ApplicationFinished, &ended));
+        }
+        for job in jobs {
+            self.conclude(job, Outcome::new(FinalStatus::Killed, &ended));
+        }
+        self.settle_pool(owner);
+        self.store(owner);
+        if owner == id {
+            self.jobs.pools.remove(&id);
+            for container in self.containers_of(id).map(|it| it.id).collect::<Vec<_>>() {
+                self.stop(container, Verdict::new(Cause::Released, &rule));
+            }
+        }
+    }
+
+    /// Whether whoever adds tasks to a job should be made to wait for more of its results.
+    pub fn is_backlogged(&self, id: ApplicationId) -> bool {
+        self.jobs.pools.get(&self.owner(id)).is_some_and(|pool| pool.is_backlogged(id))
+    }
+
+    pub(super) fn job_waiting_for(&self, id: ApplicationId) -> Option<String> {
+        self.jobs.pools.get(&self.owner(id))?.waiting_for(id)
+    }
+
+    /// The containers that hold a job's tasks, whoever owns them.
+    pub(super) fn job_containers(&self, id: ApplicationId) -> Vec<ContainerId> {
+        self.jobs.pools.get(&self.owner(id)).map(|pool| pool.engaged(id)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,136 @@
+//! What the pools of warm containers are told, and what is done with their answers.
+
+use heddle_proto::{ApplicationId, Cause, ContainerId, audit::Record, v1};
+
+use crate::{
+    cluster::{
+        Application, Cluster, Container, FinalStatus, Outcome, Verdict, Write, timers::Timer,
+    },
+    reuse::{Action, Pool, Site},
+    rm,
+};
+
+impl Cluster {
+    pub(super) fn owner(&self, id: ApplicationId) -> ApplicationId {
+        self.application(id).and_then(Application::session).unwrap_or(id)
+    }
+
+    /// A job's or a session's pool, about to be told something.
+    pub(super) fn pool(&mut self, id: ApplicationId) -> Option<&mut Pool> {
+        let owner = self.owner(id);
+        let pool = self.jobs.pools.get_mut(&owner)?;
+        self.jobs.unsettled.insert(owner);
+        Some(pool.at(self.timers.awake(), self.config.reuse))
+    }
+
+    fn tell_pool(&mut self, container: ContainerId, tell: impl FnOnce(&mut Pool)) {
+        if let Some(pool) = self.pool(container.application) {
+            tell(pool);
+        }
+    }
+
+    pub(in crate::cluster) fn pool_granted(&mut self, id: ContainerId) {
+        let Some(container @ &Container { ask, size, .. }) = self.container(id) else { return };
+        let site =
+            Site { node: container.node().clone(), rack: self.rack(container.node()).into() };
+        self.tell_pool(id, |pool| pool.granted(id, ask, site, size));
+    }
+
+    pub(in crate::cluster) fn pool_report(&mut self, id: ContainerId, report: v1::TaskReport) {
+        self.tell_pool(id, |pool| pool.report(id, report));
+    }
+
+    pub(in crate::cluster) fn pool_unreachable(&mut self, id: ContainerId) {
+        self.tell_pool(id, |pool| pool.unreachable(id));
+    }
+
+    pub(in crate::cluster) fn pool_rejoined(&mut self, id: ContainerId) {
+        let rack =
+            self.container(id).map_or("", |container| self.rack(container.node())).to_owned();
+        self.tell_pool(id, |pool| pool.rejoined(id, &rack));
+    }
+
+    pub(in crate::cluster) fn pool_wanted_back(&mut self, id: ContainerId, reason: String) {
+        self.tell_pool(id, |pool| pool.want_back(id, reason));
+    }
+
+    pub(in crate::cluster) fn pool_ended(&mut self, container: &Container, record: &Record) {
+        self.tell_pool(container.id, |pool| pool.ended(record));
+    }
+
+    pub(in crate::cluster) fn pool_timer(&mut self, id: ApplicationId) {
+        self.jobs.unsettled.insert(id);
+    }
+
+    pub(in crate::cluster) fn pool_activity(&self, id: ContainerId) -> String {
+        self.jobs.pools.get(&id.application).and_then(|pool| pool.activity(id)).unwrap_or_default()
+    }
+
+    pub(in crate::cluster) fn flush_jobs(&mut self) {
+        while let Some(owner) = self.jobs.unsettled.pop_first() {
+            self.settle_pool(owner);
+        }
+    }
+
+    pub(super) fn settle_pool(&mut self, owner: ApplicationId) {
+        let now = self.timers.awake();
+        let Some(pool) = self.jobs.pools.get_mut(&owner) else { return };
+        let actions = pool.at(now, self.config.reuse).settle();
+        match pool.next_wake() {
+            Some(due) => self.timers.set(Timer::Pool(owner), due.saturating_sub(now)),
+            None => self.timers.cancel(&Timer::Pool(owner)),
+        }
+        actions.into_iter().for_each(|action| self.carry_out(owner, action));
+    }
+
+    fn carry_out(&mut self, owner: ApplicationId, action: Action) {
+        use v1::scheduler_message::Kind::{Assign, Recall};
+        match action {
+            Action::Ask(v1::Ask { id, count, resources, counts, priority, place, .. }, avoid) => {
+                let (size, place) =
+                    (rm::Size::from_wire(resources, &counts), place.unwrap_or_default());
+                let role = rm::Role::Warm;
+                let ask =
+                    rm::Ask { size, count, priority, place, role, avoid, ..rm::Ask::default() };
+                self.ask(owner, id, ask);
+            }
+            Action::Launch { container, spec, max_tasks, first } => {
+                self.launch_warm(container, spec.into(), max_tasks, Some(first));
+            }
+            Action::Assign(container, assign) => self.order(container, Assign(assign)),
+            Action::Recall(container) => self.order(container, Recall(container.to_string())),
+            Action::Release(container, rule) => {
+                self.stop(container, Verdict::new(Cause::Released, rule))
+            }
+            Action::Abandon(container) => {
+                self.stop(
+                    container,
+                    Verdict::new(Cause::ApplicationFinished, "its task's job had ended"),
+                );
+            }
+            Action::Idle(container, idle) => self.rm.set_idle(container, idle),
+            Action::Handed { job, index, container } => {
+                self.effects.writes.push(Write::Handed { job, container, indexes: vec![index] });
+            }
+            Action::Results { job, first, results } => {
+                let results = results.into_iter().map(Into::into).collect();
+                self.effects.writes.push(Write::Results { job, first, results });
+            }
+            Action::Unneeded(job, files) => {
+                if let Some(live) = self.applications.get(&job) {
+                    self.uploads.release(&live.application.request.submitter, &files);
+                }
+            }
+            Action::Progress(job, progress) => self.set_progress(job.unwrap_or(owner), progress),
+            Action::JobOver(job, None) => {
+                self.conclude(job, Outcome::new(FinalStatus::Succeeded, ""))
+            }
+            Action::JobOver(job, Some(why)) => {
+                self.conclude(job, Outcome::new(FinalStatus::Failed, why))
+            }
+            Action::SessionOver(why) => {
+                self.conclude(owner, Outcome::new(FinalStatus::Succeeded, why))
+            }
+        }
+    }
+}

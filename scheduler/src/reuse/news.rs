@@ -1,0 +1,222 @@
+//! What a pool hears of its containers: grants, reports, lost links, and ends.
+
+use heddle_proto::{
+    ApplicationId, Cause, ContainerId, Resources,
+    audit::{Record, Tasks},
+    v1,
+};
+use prost::Message;
+
+use super::{
+    Action, Pool, Site, Survivor,
+    job::{Fate, is_launch_failure},
+    matching::RequestId,
+    signature::Signature,
+    warm::{Handed, Life, Link, Warm},
+};
+
+impl Pool {
+    pub fn granted(&mut self, id: ContainerId, ask: u32, site: Site, size: Resources) {
+        self.containers.insert(id, Warm::new(site.node.clone(), size));
+        self.matcher.granted(id, RequestId(ask), site, size);
+        self.stirred.insert(id);
+        // Defaults and rounding depend on the nodes, so a grant is the best word on a job's size.
+        if let Some(&(job_id, None)) = self.lanes.get(&RequestId(ask))
+            && let Some(job) = self.jobs.get_mut(&job_id).filter(|job| job.plan.size != size)
+        {
+            job.plan.size = size;
+            self.revise_requests(job_id);
+        }
+    }
+
+    pub fn adopt(&mut self, survivor: Survivor) {
+        let Survivor { container: id, node, spec, max_tasks, place, stopping } = survivor;
+        let life = if stopping { Life::Stopped } else { Life::Usable };
+        let warm = Warm::new(node.clone(), spec.resources.into());
+        let warm =
+            Warm { launched: true, max_tasks, link: Link::Away, life, unheard: true, ..warm };
+        self.containers.insert(id, warm);
+        self.unheard += 1;
+        if !stopping {
+            let signature = Signature::new(&spec, max_tasks, &place);
+            // Only a session's containers are given files after their launch.
+            let signature = if self.session.is_some() { signature.unsure() } else { signature };
+            self.matcher.adopt(id, Site { node, rack: String::new() }, signature);
+        }
+    }
+
+    /// Its node is no longer connected.
+    pub fn unreachable(&mut self, id: ContainerId) {
+        match self.containers.get_mut(&id) {
+            Some(warm) if warm.launched => {
+                warm.link = Link::Away;
+                self.matcher.withhold(id, None);
+            }
+            _ => self.want_back(id, "its node was not connected".into()),
+        }
+    }
+
+    /// Its node has connected anew, so anything that was sent either way may have been lost.
+    pub fn rejoined(&mut self, id: ContainerId, rack: &str) {
+        if self.containers.get(&id).is_some_and(|warm| warm.launched) {
+            self.matcher.withhold(id, Some(rack));
+            self.recall(id);
+        }
+    }
+
+    /// It is released as soon as it is between tasks.
+    pub fn want_back(&mut self, id: ContainerId, reason: String) {
+        let Some(warm) = self.containers.get_mut(&id).filter(|it| it.life == Life::Usable) else {
+            return;
+        };
+        warm.life = Life::Wanted(reason);
+        if warm.queue.len() > 1 && warm.link == Link::Open {
+            self.recall(id);
+        }
+        self.matcher.forget(id);
+        self.tend(id, false);
+    }
+
+    pub fn report(&mut self, id: ContainerId, report: v1::TaskReport) {
+        let name = id.to_string();
+        let mut progressed = false;
+        for end in report.ends {
+            progressed |= self.task_ended(id, &name, end).is_some();
+        }
+        // An answer that nobody waits for is older than what has been assigned since.
+        if report.recalled && self.containers.get(&id).is_some_and(|it| it.link == Link::Recalled) {
+            self.answered(id, report.running);
+        }
+        self.tend(id, progressed && self.unheard == 0);
+        self.acknowledge(id);
+    }
+
+    /// `None` unless it is a success that was not known.
+    fn task_ended(&mut self, id: ContainerId, name: &str, end: v1::TaskEnd) -> Option<()> {
+        let position = self.find(id, end.id.as_ref());
+        let warm = self.containers.get_mut(&id)?;
+        warm.ran = warm.ran.max(end.number);
+        warm.unacknowledged += end.encoded_len();
+        if end.failed {
+            warm.life = Life::Failed(Box::new(end));
+            self.matcher.forget(id);
+            return None;
+        }
+        // An end that overtook a lost one must not acknowledge that one.
+        if position? == 0 && !warm.unheard {
+            warm.accepted = warm.accepted.max(end.number);
+        }
+        let Handed { job, attempt, .. } = self.unqueue(id, position?)?;
+        let own = self.jobs.get_mut(&job)?;
+        own.succeed(attempt, end, name.into());
+        if let Some(avoided) = own.avoid.iter().position(|it| *it == self.containers[&id].node) {
+            own.avoid.remove(avoided);
+            self.revise_requests(job);
+        }
+        Some(())
+    }
+
+    fn find(&mut self, id: ContainerId, attempt: Option<&v1::AttemptId>) -> Option<usize> {
+        let v1::AttemptId { job, index, attempt } = attempt?;
+        self.claim(id, job.parse().ok()?, *index, Some(*attempt))
+    }
+
+    /// The container has dropped its queue, and sent every end.
+    fn answered(&mut self, id: ContainerId, running: Option<v1::AttemptId>) -> Option<()> {
+        let warm = self.containers.get_mut(&id)?;
+        warm.link = Link::Open;
+        self.unheard -= usize::from(std::mem::take(&mut warm.unheard));
+        let in_hand = match &warm.life {
+            Life::Failed(end) => end.id.clone(),
+            _ => {
+                warm.accepted = warm.ran;
+                running
+            }
+        };
+        let kept = self.find(id, in_hand.as_ref());
+        for position in (0..self.containers[&id].queue.len()).rev().filter(|it| Some(*it) != kept) {
+            let Handed { job, attempt, .. } = self.unqueue(id, position)?;
+            self.jobs.get_mut(&job)?.book.put_back(attempt);
+        }
+        let stray = in_hand.filter(|_| kept.is_none() && !self.containers[&id].is_ending())?;
+        if stray.job.parse().is_ok_and(|job: ApplicationId| self.jobs.contains_key(&job)) {
+            self.release(id, "it held a task that had gone to another container".into());
+        } else {
+            self.matcher.forget(id);
+            self.containers.get_mut(&id)?.life = Life::Stopped;
+            self.actions.push(Action::Abandon(id));
+        }
+        Some(())
+    }
+
+    pub fn ended(&mut self, record: &Record) {
+        let id = record.container;
+        let Some(warm) = self.containers.get_mut(&id) else { return };
+        let (node, request) = (warm.node.clone(), warm.request);
+        self.unheard -= usize::from(warm.unheard);
+        let life = std::mem::replace(&mut warm.life, Life::Stopped);
+        if let Some(request) = request.filter(|_| life != Life::Stopped) {
+            self.note_loss(request, &loss(record));
+        }
+
+        let mut end = if let Life::Failed(end) = life { Some(*end) } else { None };
+        let tasks = record.tasks.as_ref();
+        let named = self.find(id, end.as_ref().and_then(|end| end.id.as_ref())).or_else(|| {
+            end = None;
+            let attempt = tasks?.interrupted.as_ref()?;
+            self.claim(id, attempt.job, attempt.index, Some(attempt.attempt))
+        });
+        let was_taken = is_taken(record.cause);
+        // Where no task is named, the first answers for a container that got nothing done.
+        let first = match tasks {
+            _ if was_taken || named.is_some() => None,
+            Some(tasks) => (tasks.count == 0).then_some(Fate::Stillborn),
+            None => Some(Fate::Failed),
+        };
+        for position in 0..self.containers[&id].queue.len() {
+            let Some(Handed { job: job_id, attempt, .. }) = self.unqueue(id, 0) else { continue };
+            let Some(job) = self.jobs.get_mut(&job_id) else { continue };
+            let is_named = named == Some(position);
+            let fate = match first {
+                Some(fate) if position == 0 => fate,
+                _ if is_named && !was_taken => Fate::Failed,
+                _ if is_named || may_have_run(record, job_id, attempt.index) => Fate::Lost,
+                _ => {
+                    job.book.put_back(attempt);
+                    continue;
+                }
+            };
+            if job.judge(attempt, fate, record, end.take_if(|_| is_named)) {
+                self.avoid(job_id, &node);
+            }
+        }
+        self.matcher.forget(id);
+        self.containers.remove(&id);
+    }
+}
+
+/// Whether the container was taken from its task, which did nothing wrong.
+fn is_taken(cause: Cause) -> bool {
+    use Cause::{ApplicationFinished, MasterRequest, NodeLost, Preempted, Released};
+    matches!(cause, NodeLost | Preempted | Released | ApplicationFinished | MasterRequest)
+}
+
+fn may_have_run(record: &Record, job: ApplicationId, index: u64) -> bool {
+    match &record.tasks {
+        _ if record.cause == Cause::NodeLost => true,
+        Some(Tasks { ran, .. }) => ran.iter().any(|run| {
+            run.job == job && index.checked_sub(run.first).is_some_and(|nth| nth < run.count)
+        }),
+        None => !is_launch_failure(record.cause),
+    }
+}
+
+/// Why a container that the pool would have kept is gone.
+fn loss(record: &Record) -> String {
+    let interrupted = record.tasks.as_ref().is_some_and(|tasks| tasks.interrupted.is_some());
+    match (record.cause, &record.rule) {
+        (Cause::Released, Some(rule)) => rule.clone(),
+        (cause, _) if interrupted && !is_taken(cause) => "a task failed in the container".into(),
+        (cause, _) => format!("the container ended as {cause}"),
+    }
+}
