@@ -7,6 +7,7 @@
 
 mod cluster;
 pub mod fixtures;
+mod fleet;
 pub mod host;
 mod job;
 mod json;
@@ -17,6 +18,7 @@ mod stage;
 pub mod wait;
 
 pub use cluster::Cluster;
+pub use fleet::{Daemon, Fleet, Network};
 pub use job::{Ended, Job};
 pub use json::Json;
 pub use process::{Output, Process};

@@ -18,6 +18,7 @@ mod limits;
 mod local;
 mod memory;
 mod restarts;
+mod secure;
 mod senders;
 mod streams;
 mod survival;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
         limits::cases,
         survival::cases,
         files::cases,
+        secure::cases,
     ];
     let (alone, together): (Vec<_>, _) =
         topics.iter().flat_map(|cases| cases()).partition(|case| case.alone);
