@@ -88,12 +88,13 @@ impl Caller {
     }
 
     /// An application belongs to its submitter, and to the user that it runs as.
-    fn is_entitled(&self, application: &Application) -> bool {
+    fn owns(&self, application: &Application) -> bool {
         let request = &application.request;
-        self.container.is_none()
-            && (self.name == request.submitter
-                || self.name == request.user
-                || lists(&request.modify_acl, &self.name, &self.groups))
+        self.container.is_none() && (self.name == request.submitter || self.name == request.user)
+    }
+
+    fn is_in(&self, acl: &[String]) -> bool {
+        self.container.is_none() && lists(acl, &self.name, &self.groups)
     }
 
     pub fn may_view(&self, application: &Application) -> bool {
@@ -101,8 +102,9 @@ impl Caller {
             Some(container) => container.application == application.id,
             None => {
                 self.administers(application)
-                    || self.is_entitled(application)
-                    || lists(&application.request.view_acl, &self.name, &self.groups)
+                    || self.owns(application)
+                    || self.is_in(&application.request.view_acl)
+                    || self.is_in(&application.request.modify_acl)
             }
         }
     }
@@ -113,6 +115,9 @@ impl Caller {
 
     /// Whether it may kill the application, as an administrator of its queue also may.
     pub fn check_modify(&self, application: &Application) -> Result<()> {
+        if self.is_in(&application.request.modify_acl) {
+            return Ok(());
+        }
         self.check_reach(application, self.administers(application))
     }
 
@@ -129,14 +134,14 @@ impl Caller {
 
     /// An administrator's reach into another's application is audited.
     fn check_reach(&self, application: &Application, by_office: bool) -> Result<()> {
-        if !self.is_entitled(application) {
+        if !self.owns(application) {
             allow(by_office, || self.not_yours(application.id))?;
             self.record(&format!("acted on {}'s {}", application.request.user, application.id));
         }
         Ok(())
     }
 
-    /// A managed master calls from its container. An unmanaged one may modify its application.
+    /// A managed master calls from its container. An unmanaged one is its application's owner.
     pub fn check_master(&self, application: &Application) -> Result<()> {
         match self.container {
             Some(_) => self.check_view(application),

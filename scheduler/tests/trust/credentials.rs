@@ -96,14 +96,15 @@ async fn acls_and_offices_give_what_they_say_and_a_reload_changes_them() {
     for (name, view, add) in [
         ("vera", true, false),
         ("root", true, false),
-        ("moe", true, true),
+        ("alice", true, true),
+        ("moe", true, false),
         ("quinn", true, false),
         ("ada", false, false),
     ] {
         assert_eq!(rights(user(name).await).await, [view, add], "{name}");
     }
     let gateway = site.dial(Some(&site.enrolled("g", true).await)).await;
-    assert_eq!(rights(wire(&gateway, &[(RELAYED_USER, "moe")])).await, [true, true]);
+    assert_eq!(rights(wire(&gateway, &[(RELAYED_USER, "alice")])).await, [true, true]);
     assert_eq!(rights(wire(&gateway, &[(RELAYED_USER, "quinn")])).await, [false, false]);
 
     site.configure(&format!("administrators = ['ada']\n{settings}"));
@@ -120,6 +121,8 @@ async fn acls_and_offices_give_what_they_say_and_a_reload_changes_them() {
         code(SchedulerClient::new(user("vera").await).kill(kill.clone()).await),
         Code::PermissionDenied
     );
+    let cancel = v1::CancelTasksRequest { target: target.clone(), indexes: Vec::new() };
+    SchedulerClient::new(user("moe").await).cancel_tasks(cancel).await.unwrap();
     SchedulerClient::new(user("quinn").await).kill(kill).await.unwrap();
     let last = site.acts().await.pop().unwrap();
     assert_eq!((&*last.caller, &*last.method, last.refused), ("user quinn", "Kill", false));
