@@ -82,8 +82,8 @@ async fn drain(node: &Node, patience: Duration) {
 
 /// Starts each container's kill sequence, with its own grace. Returns how many there are.
 fn end_all(node: &Node) -> usize {
-    let (live, _) = node.registry.subscribe();
-    for &container in live.keys() {
+    let live = node.registry.containers();
+    for &container in &live {
         let rule = "its node was drained and stopped".into();
         let (cause, by, at) = (Cause::NodeLost, Decider::Agent, Timestamp::now());
         node.registry.stop(container, Decision { cause, by, rule, at });
