@@ -7,6 +7,7 @@ mod commands;
 mod console;
 mod files;
 mod install;
+mod job_file;
 mod link;
 mod logging;
 mod map;

@@ -9,6 +9,7 @@ mod confinement;
 mod credential;
 mod doctor;
 mod fetch;
+mod fit;
 mod init;
 mod invite;
 mod join;
@@ -19,11 +20,14 @@ mod manual;
 mod map;
 mod nodes;
 mod ps;
+mod queues;
 mod restore;
 mod revoke;
 mod run;
 mod scheduler;
 mod session;
+mod status;
+mod submit;
 mod tasks;
 mod values;
 mod wait;
@@ -38,6 +42,7 @@ use heddle_proto::{
     Bytes,
     daemon::config::{Kind, Source},
 };
+pub use work::Work;
 
 use crate::{client::Server, logging};
 
@@ -63,15 +68,19 @@ pub struct Cli {
 enum Command {
     Run(run::Run),
     Map(map::Map),
+    Submit(submit::Submit),
     Session(session::Session),
     Wait(wait::Wait),
     Why(why::Why),
     Ps(ps::Ps),
+    Status(status::Status),
     Tasks(tasks::Tasks),
     Logs(logs::Logs),
     Fetch(fetch::Fetch),
     Kill(kill::Kill),
     Nodes(nodes::Nodes),
+    Queues(queues::Queues),
+    Fit(fit::Fit),
     Cache(cache::Cache),
     Doctor(doctor::Doctor),
     Audit(audit::Audit),
@@ -95,6 +104,7 @@ impl Cli {
         let plain = match self.command {
             Command::Run(run) => return block_on(run.execute(server)),
             Command::Map(map) => return block_on(map.execute(server)),
+            Command::Submit(submit) => return block_on(submit.execute(server)),
             Command::Wait(wait) => return block_on(wait.execute(server)),
             Command::Logs(logs) => return block_on(logs.execute(server)),
             Command::Fetch(fetch) => return block_on(fetch.execute(server)),
@@ -104,6 +114,9 @@ impl Cli {
             Command::Ps(ps) => block_on(ps.execute(server)),
             Command::Tasks(tasks) => block_on(tasks.execute(server)),
             Command::Session(session) => block_on(session.execute(server)),
+            Command::Status(status) => block_on(status.execute(server)),
+            Command::Queues(queues) => block_on(queues.execute(server)),
+            Command::Fit(fit) => block_on(fit.execute(server)),
             Command::Kill(kill) => block_on(kill.execute(server)),
             Command::Nodes(nodes) => block_on(nodes.execute(server)),
             Command::Backup(backup) => block_on(backup.execute(server)),

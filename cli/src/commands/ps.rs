@@ -1,7 +1,10 @@
 //! `heddle ps`
 
 use anyhow::Result;
-use heddle_proto::{Bytes, Cpus, Resources, Timestamp, text, v1};
+use heddle_proto::{
+    Bytes, Cpus, Resources, Timestamp, UserName, text,
+    v1::{self, ApplicationState},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,11 +20,22 @@ const PAGE: u32 = 1000;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   heddle ps
+  heddle ps --state accepted --queue research
   heddle ps --all --json | jq '.[] | select(.cause == \"memory_limit\")'")]
 pub struct Ps {
     /// Include jobs that have ended [default: only those that wait or run]
     #[arg(short, long)]
     all: bool,
+    /// Only those in these states, with commas between [default: any]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = ["accepted", "running", "finished", "failed", "killed"])]
+    state: Vec<String>,
+    /// Only those that run as this user [default: all that you may see]
+    #[arg(long, value_name = "NAME")]
+    user: Option<UserName>,
+    /// Only those in this queue, or below it [default: any]
+    #[arg(long)]
+    queue: Option<String>,
     /// Print an array of objects
     #[arg(long)]
     json: bool,
@@ -48,6 +62,11 @@ pub struct Row<'a> {
     waiting_for: Option<&'a str>,
     stuck: Vec<Value>,
     kind: String,
+    priority: i32,
+    /// From 0 to 1.
+    progress: f64,
+    final_status: Option<String>,
+    diagnostics: Option<&'a str>,
     /// How many it holds now.
     containers: u32,
     job: Option<JobSummary<'a>>,
@@ -58,7 +77,17 @@ pub struct Row<'a> {
 impl Ps {
     pub async fn execute(self, server: &Server) -> Result<()> {
         let client = Client::connect(server, Need::Scheduler).await?;
-        let filter = v1::ListApplicationsRequest { all: self.all, ..Default::default() };
+        let state = |name: &String| {
+            ApplicationState::from_str_name(&format!("APPLICATION_STATE_{}", name.to_uppercase()))
+        };
+        let states: Vec<_> = self.state.iter().filter_map(state).collect();
+        let filter = v1::ListApplicationsRequest {
+            all: self.all || states.iter().any(|&state| state > ApplicationState::Running),
+            states: states.into_iter().map(Into::into).collect(),
+            user: self.user.map(|user| user.to_string()).unwrap_or_default(),
+            queue: self.queue.unwrap_or_default(),
+            ..Default::default()
+        };
         let jobs = list(&client, filter).await?;
         let rows: Vec<_> = jobs.iter().map(Row::of).collect();
         if self.json {
@@ -68,6 +97,7 @@ impl Ps {
             "APPLICATION",
             "NAME",
             "USER",
+            "QUEUE",
             "STATE",
             "NODE",
             "PID",
@@ -125,13 +155,18 @@ impl<'a> Row<'a> {
                 .map(|it| json!({ "pid": it.pid, "command": it.command, "state": it.state }))
                 .collect(),
             kind: report::lower_case(job.kind().as_str_name()),
+            priority: job.priority,
+            progress: job.progress,
+            final_status: (job.ended_micros > 0)
+                .then(|| report::lower_case(job.final_status().as_str_name())),
+            diagnostics: given(&job.diagnostics),
             containers: job.containers,
             job: job.job.as_ref().map(|_| JobSummary::of(job)),
             score: job.job.as_ref().map(report::score),
         }
     }
 
-    fn cells(&self, now: Timestamp) -> [String; 10] {
+    fn cells(&self, now: Timestamp) -> [String; 11] {
         let end =
             self.cause.zip(self.exit_status).map(|(cause, status)| format!("{cause} ({status})"));
         let wait = self.waiting_for.map(|what| format!("waiting for {what}"));
@@ -140,6 +175,7 @@ impl<'a> Row<'a> {
             self.application.into(),
             text::shorten(self.name, 30),
             self.user.into(),
+            self.queue.into(),
             self.state.clone(),
             self.node.unwrap_or("-").into(),
             self.pid.map_or("-".into(), |pid| pid.to_string()),

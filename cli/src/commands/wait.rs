@@ -9,7 +9,7 @@ use crate::{
     client::{Client, Server, Target},
     cluster::Need,
     map::Follower,
-    stream::Relay,
+    stream::{self, Relay},
 };
 
 /// Rejoin a job: all its output from the start, and then its exit code
@@ -18,7 +18,7 @@ use crate::{
   id=$(heddle run --detach -- make); heddle wait $id
   heddle wait last > output.txt
 
-The exit code is that of `heddle run` or `heddle map`. Ctrl-C only leaves: the job goes on.
+The exit code is that of `heddle run`, `map` or `submit`. Ctrl-C only leaves: the job goes on.
 Its results stay with the scheduler, for `heddle fetch`.")]
 pub struct Wait {
     /// An application, a container, or `last`
@@ -32,12 +32,15 @@ impl Wait {
         let client = Client::connect(server, Need::Everything).await?;
         let (application, _) = client.explain(self.id).await?;
         let is_whole = !matches!(self.id, Target::Container(_));
-        match application.filter(|it| is_whole && it.kind() == ApplicationKind::Job) {
-            Some(job) => tokio::select! {
-                ended = self.follower.follow(&client, &job.id, None) => ended,
+        match application.filter(|_| is_whole).map(|it| (it.kind(), it.id)) {
+            Some((ApplicationKind::Job, job)) => tokio::select! {
+                ended = self.follower.follow(&client, &job, None) => ended,
                 never = client.keep_local_nodes_up() => never,
             },
-            None => Relay::new(&client, self.id.to_string()).finish(None, None).await,
+            Some((ApplicationKind::Master | ApplicationKind::Session, id)) => {
+                stream::await_attempts(&client, &id, None).await
+            }
+            _ => Relay::new(&client, self.id.to_string()).finish(None, None).await,
         }
     }
 }

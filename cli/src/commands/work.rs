@@ -1,6 +1,7 @@
 //! The flags of every command that submits work, and the request that they make.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     os::unix::ffi::OsStringExt,
     path::{self, PathBuf},
@@ -22,18 +23,8 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Work {
-    /// The memory limit. Page cache does not count [default: 1G, or the largest node's if less]
-    #[arg(long, value_name = "SIZE", allow_hyphen_values = true, value_parser = values::size)]
-    mem: Option<Bytes>,
-    /// CPUs to reserve; fractions are allowed [default: 1]
-    #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    cpus: Option<Cpus>,
-    /// GPUs to have to itself: short for --resource gpu=N [default: 0]
-    #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    gpus: Option<u64>,
-    /// So many of a resource that the nodes count. May be repeated [default: none]
-    #[arg(long, value_name = "NAME=N", value_parser = values::count)]
-    resource: Vec<(String, u64)>,
+    #[command(flatten)]
+    shape: Shape,
     /// Kill it this long after it starts [default: never]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = values::timeout)]
     timeout: Option<Span>,
@@ -80,6 +71,24 @@ pub struct Work {
     confinement: Confinement,
     #[command(flatten)]
     application: Application,
+}
+
+/// How much of each resource a container takes.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Shape {
+    /// The memory limit. Page cache does not count [default: 1G, or the largest node's if less]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true, value_parser = values::size)]
+    mem: Option<Bytes>,
+    /// CPUs to reserve; fractions are allowed [default: 1]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    cpus: Option<Cpus>,
+    /// GPUs to have to itself: short for --resource gpu=N [default: 0]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    gpus: Option<u64>,
+    /// So many of a resource that the nodes count. May be repeated [default: none]
+    #[arg(long, value_name = "NAME=N", value_parser = values::count)]
+    resource: Vec<(String, u64)>,
 }
 
 /// Whose the work is, and where it waits and runs.
@@ -135,14 +144,11 @@ impl Work {
         detach: bool,
     ) -> Result<(v1::SubmitRequest, Uploads)> {
         let cwd = self.cwd.map(path::absolute).transpose().context("cannot resolve --cwd")?;
-        let size =
-            Resources { memory: self.mem.unwrap_or_default(), cpus: self.cpus.unwrap_or_default() };
-        let counts = self.resource.into_iter().chain(self.gpus.map(|gpus| ("gpu".into(), gpus)));
         let mut spec = v1::ContainerSpec {
             command: command.into_iter().map(OsString::into_vec).collect(),
             environment: self.env.into_iter().flatten().collect(),
-            resources: Some(size.into()),
-            counts: counts.collect(),
+            resources: Some(self.shape.size().into()),
+            counts: self.shape.counts(),
             cwd: cwd.unwrap_or_default().into_os_string().into_vec(),
             grace_micros: self.grace.map(Span::as_micros),
             timeout_micros: self.timeout.map(Span::as_micros),
@@ -156,10 +162,21 @@ impl Work {
             shell: self.shell,
             ..Default::default()
         };
-        spec.counts.retain(|_, count| *count > 0);
         self.confinement.add_to(&mut spec)?;
         let uploads = self.inputs.add_to(&mut spec).await?;
         Ok((v1::SubmitRequest { spec: Some(spec), ..self.application.request(detach)? }, uploads))
+    }
+}
+
+impl Shape {
+    /// Zero stands for the scheduler's default.
+    pub fn size(&self) -> Resources {
+        Resources { memory: self.mem.unwrap_or_default(), cpus: self.cpus.unwrap_or_default() }
+    }
+
+    pub fn counts(&self) -> BTreeMap<String, u64> {
+        let gpus = self.gpus.map(|gpus| ("gpu".into(), gpus));
+        self.resource.iter().cloned().chain(gpus).filter(|&(_, count)| count > 0).collect()
     }
 }
 

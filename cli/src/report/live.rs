@@ -4,7 +4,7 @@ use heddle_proto::{
     Bytes, Cause, Mode, Resources, Timestamp, text,
     v1::{
         Application, ApplicationKind, ApplicationState, ContainerState, ContainerStatus, Host,
-        Localization, Node, NodeState,
+        Localization, MasterAttempt, Node, NodeState,
     },
 };
 
@@ -127,14 +127,27 @@ pub fn status(application: &Application, now: Timestamp) -> Page {
         "Started",
         started.map(|it| format!("{}, as pid {}", ago(it.started_micros), it.pid)),
     );
+    let ended = Some(application.ended_micros).filter(|&micros| micros > 0);
+    let status = lower_case(application.final_status().as_str_name());
+    page.field("Finished", ended.map(|micros| format!("{}: {status}", ago(micros))));
+    let is_master = application.kind() == ApplicationKind::Master;
+    page.field("Progress", is_master.then(|| format!("{:.0}%", 100.0 * application.progress)));
+    page.field("Attempts", application.attempts.iter().map(attempt));
     tasks::add_job(&mut page, application);
     page
+}
+
+fn attempt(attempt: &MasterAttempt) -> String {
+    let place = if attempt.container.is_empty() { "" } else { " in " };
+    let outcome = if attempt.ended_micros > 0 { &attempt.outcome } else { "under way" };
+    format!("{}{place}{}: {outcome}", attempt.id, attempt.container)
 }
 
 /// What is wrong with a node, if anything.
 pub fn health(node: &Node) -> Option<String> {
     let state = match node.state() {
         NodeState::Unhealthy => "is unhealthy, and is given no work",
+        NodeState::Quarantined => "is set aside, until `heddle nodes resume` or its time is up",
         NodeState::Running if !node.health_report.is_empty() => "works with fewer directories",
         _ => return None,
     };

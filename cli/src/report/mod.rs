@@ -25,7 +25,7 @@ pub use results::{fetched, missing_results, stored};
 pub use sentence::reason;
 use sentence::sentence;
 pub use summary::Summary;
-pub use table::Table;
+pub use table::{Table, size_cell, size_object};
 pub use tasks::{Attempt, JobSummary, hold_up, is_final, job_closing, score};
 
 /// The report of `heddle why`.

@@ -1,6 +1,7 @@
 //! Aligned columns, which may be shown a few rows at a time.
 
-use heddle_proto::text;
+use heddle_proto::{Resources, text, v1};
+use serde_json::{Value, json};
 
 use super::Page;
 
@@ -36,4 +37,18 @@ impl<const N: usize> Table<N> {
         }
         page
     }
+}
+
+/// Memory and CPUs, as in `4 GiB / 2`.
+pub fn size_cell(size: Option<v1::Resources>) -> String {
+    match Resources::from(size) {
+        size if size == Resources::default() => "-".into(),
+        Resources { memory, cpus } => format!("{memory} / {cpus}"),
+    }
+}
+
+/// The same in JSON.
+pub fn size_object(size: Option<v1::Resources>) -> Value {
+    let Resources { memory, cpus } = size.into();
+    json!({ "memory_bytes": memory, "cpus": cpus })
 }

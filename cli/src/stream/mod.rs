@@ -1,5 +1,6 @@
 //! Staying with a job: its output comes down, and its input and lease go up.
 
+mod attempts;
 mod input;
 mod interrupts;
 mod log;
@@ -8,6 +9,7 @@ mod output;
 use std::{future::pending, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::Result;
+pub use attempts::await_attempts;
 use heddle_proto::{text, v1};
 pub use input::stdin_is_data;
 pub use interrupts::Interrupts;
