@@ -20,7 +20,6 @@ use crate::{
     ipc::{
         Channel,
         executor::{CgroupId, Files, KeeperFiles, Launch, Limits, Reply, Request, Standing},
-        walk::Walk,
     },
     keeper::{self, Admission, Site},
     sys::process::{Birth, set_priority, spawn},
