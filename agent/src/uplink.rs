@@ -23,6 +23,7 @@ use nix::{
     sys::stat::{Mode, umask},
     unistd::geteuid,
 };
+use tokio::sync::watch;
 use tonic::{Status, transport::Channel};
 
 use crate::{
@@ -175,6 +176,9 @@ pub struct Uplink {
     pub identity: IdentityFiles,
     /// The folder for what must outlast this agent.
     pub memory: PathBuf,
+    /// Told of each new certificate. The scheduler cuts a call when the one that it was made with
+    /// expires, and that must not look like a refusal.
+    pub recertified: watch::Sender<()>,
     contact: Mutex<Contact>,
 }
 
@@ -185,6 +189,7 @@ impl Uplink {
             routes: access.routes.clone(),
             identity: IdentityFiles::within(&state.at(IdentityFiles::FOLDER)),
             memory: state.at(MEMORY),
+            recertified: watch::Sender::default(),
             contact: Mutex::default(),
         })
     }

@@ -16,7 +16,7 @@ use heddle_proto::{
     },
 };
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::mpsc,
     time::{sleep, timeout},
 };
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
@@ -36,7 +36,7 @@ const MAX_MESSAGE: usize = 64 << 20;
 const EPOCHS: &str = "epochs";
 
 /// Tries each address in turn. Returns only if `exit_when_alone` says so.
-pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink, renewed: &Notify) {
+pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink) {
     let mut admission = Admission::load(&uplink.memory);
     let mut fence = Fence::load(&uplink.memory.join(EPOCHS));
     let addresses = uplink.addresses();
@@ -44,6 +44,7 @@ pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink, re
     let (mut route, mut retry, mut alone_since) = (0, FIRST_RETRY, Instant::now());
     loop {
         let address = addresses[route];
+        let mut recertified = uplink.recertified.subscribe();
         let opened = Session::open(setup, uplink, route).await;
         let status = match opened {
             Err(status) => status,
@@ -55,8 +56,7 @@ pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink, re
                     complaints.fill(String::new());
                     let Err(status) = tokio::select! {
                         ended = session.run(node, &mut admission) => ended,
-                        // The scheduler would cut this stream when the old certificate expires.
-                        () = renewed.notified() => continue,
+                        _ = recertified.changed() => continue,
                     };
                     (retry, alone_since) = (FIRST_RETRY, Instant::now());
                     status

@@ -12,7 +12,6 @@ mod spent;
 use std::{future, path::PathBuf, sync::Arc};
 
 use heddle_proto::{Mode, NodeName, Resources, daemon::Dir, v1};
-use tokio::sync::Notify;
 
 pub use crate::uplink::Access;
 use crate::{
@@ -113,11 +112,10 @@ pub fn run(
         tracing::info!("node {} is up in {} mode, with {}", setup.name, setup.mode, setup.capacity);
         node.cache.start_upkeep();
         tokio::spawn(container::sweep(Arc::clone(&node)));
-        let renewed = Arc::new(Notify::new());
         if let Some(listener) = &setup.uplink.relay {
             relay::start(listener, Arc::clone(&uplink), config.gateway)
                 .doing("serve the node's socket")?;
-            tokio::spawn(renewal::run(Arc::clone(&uplink), Arc::clone(&renewed)));
+            tokio::spawn(renewal::run(Arc::clone(&uplink)));
         }
 
         let hear_probes = async {
@@ -129,7 +127,7 @@ pub fn run(
             biased;
             result = hear_probes => result,
             result = lifeline.attend(&node) => result,
-            () = link::stay_connected(&node, setup, &uplink, &renewed) => Ok(()),
+            () = link::stay_connected(&node, setup, &uplink) => Ok(()),
         }
     });
     runtime.shutdown_background();

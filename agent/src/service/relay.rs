@@ -1,7 +1,13 @@
 //! The node's socket. It passes calls on to the scheduler, with the kernel's word on who made them.
 
 use std::{
-    collections::HashMap, convert::Infallible, io, os::unix::net, sync::Arc, time::Duration,
+    collections::HashMap,
+    convert::Infallible,
+    io,
+    net::Shutdown,
+    os::{fd::AsFd, unix::net},
+    sync::Arc,
+    time::Duration,
 };
 
 use heddle_proto::{
@@ -15,7 +21,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use nix::unistd::{Uid, User};
 use tokio::{
     net::{UnixListener, UnixStream},
-    sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore},
+    sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot},
     task::spawn_blocking,
     time::sleep,
 };
@@ -62,6 +68,7 @@ pub fn start(
             };
             let Ok(peer) = peer::identify(&stream) else { continue };
             let Some(seat) = seats.take(peer.uid) else { continue };
+            let (alive, gone) = oneshot::channel();
             let caller = Caller {
                 peer,
                 is_welcome: is_gateway || peer.container.is_some(),
@@ -69,8 +76,9 @@ pub fn start(
                 uplink: Arc::clone(&uplink),
                 upstream: Mutex::default(),
                 _seat: seat,
+                _alive: alive,
             };
-            tokio::spawn(serve(stream, Arc::new(caller)));
+            tokio::spawn(serve(stream, Arc::new(caller), gone));
         }
     });
     Ok(())
@@ -102,19 +110,32 @@ struct Caller {
     uplink: Arc<Uplink>,
     upstream: Mutex<Option<(Contact, Channel)>>,
     _seat: OwnedSemaphorePermit,
+    _alive: oneshot::Sender<()>,
 }
 
-async fn serve(stream: UnixStream, caller: Arc<Caller>) {
+async fn serve(
+    stream: UnixStream,
+    caller: Arc<Caller>,
+    gone: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let socket = net::UnixStream::from(stream.as_fd().try_clone_to_owned()?);
+    let mut recertified = caller.uplink.recertified.subscribe();
     let service = service_fn(move |request| {
         let caller = Arc::clone(&caller);
         async move { Ok::<_, Infallible>(caller.relay(request).await.unwrap_or_else(Status::into_http)) }
     });
     // This returns at once, and the connection goes on in a task that holds the service.
-    let _ = Server::builder()
+    Server::builder()
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .initial_connection_window_size(WINDOW)
         .serve_with_incoming(service, tokio_stream::once(io::Result::Ok(stream)))
-        .await;
+        .await
+        .map_err(io::Error::other)?;
+    tokio::select! {
+        _ = gone => Ok(()),
+        // Clients dial again when a connection breaks.
+        _ = recertified.changed() => socket.shutdown(Shutdown::Both),
+    }
 }
 
 impl Caller {

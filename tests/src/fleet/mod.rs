@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub use self::network::Network;
-use crate::{Cluster, Json, Output, Setup, wait};
+use crate::{Cluster, Json, Output, Process, Setup, wait};
 
 /// A daemon that a test runs itself. It gets SIGTERM on drop.
 pub struct Daemon(Child);
@@ -132,6 +132,15 @@ impl Fleet {
     #[track_caller]
     pub fn on_laptop(&self, args: &str) -> Output {
         self.on(self.laptop(), &format!("heddle {args}"))
+    }
+
+    /// Starts `heddle` as a user who is logged in to a machine, on its socket.
+    #[track_caller]
+    pub fn logged_in(&self, machine: u32, user: &str, args: &str) -> Process {
+        let account = format!("setpriv --reuid {user} --regid {user} --clear-groups");
+        let line =
+            format!("{account} heddle --server {} {args}", self.socket_of(machine).display());
+        Process::spawn(&mut self.command(&self.network.machine(machine).inside(&line)))
     }
 
     pub fn laptop(&self) -> u32 {

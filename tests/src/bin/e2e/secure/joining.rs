@@ -73,12 +73,16 @@ fn a_revoked_node_is_out_until_it_joins_anew() {
 }
 
 fn certificates_renew_themselves_under_a_running_job() {
-    let fleet = Fleet::start(setup(1, "[authority]\nlifetime = \"6s\""));
+    let mut fleet = Fleet::without_nodes(setup(1, "[authority]\nlifetime = \"6s\""));
+    fleet.join(1, fleet.invite("--gateway").text("/command")).exits(0);
+    fleet.start_node(1);
+    fleet.await_node(1, "running");
     let first = Certificate::load(&fleet.state_dir(1).join("identity/certificate.pem")).unwrap();
-    let job = fleet.spawn("-- workload ready await=$SHARED/go").ready();
+    let job = fleet.logged_in(1, "daemon", "run --mem 64M -- workload ready await=$SHARED/go");
+    job.await_text("ready", 1);
     wait::until("the first certificate to expire", || Timestamp::now() > first.expires);
     fleet.open_gate("go");
-    job.finish().exited(0);
+    job.finish().exits(0);
 
     // An upload takes a new connection, on which both sides show their new certificates.
     fleet.share("in", "fresh", 0o644);

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use heddle_proto::trust::{Address, Tls, dial};
 use heddle_proto::v1::{self, scheduler_client::SchedulerClient, submit_request::Kind};
-use heddle_tests::{Fleet, Output, Process, host, wait};
+use heddle_tests::{Fleet, Process, host, wait};
 
 use super::setup;
 use crate::case::Case;
@@ -55,14 +55,6 @@ fn a_remote_user_is_who_their_credential_says() {
     remote("daemon", "ps").refuses("revoked");
 }
 
-/// Runs `heddle` as a user who is logged in to a machine.
-#[track_caller]
-fn logged_in(fleet: &Fleet, machine: u32, user: &str, args: &str) -> Output {
-    let account = format!("setpriv --reuid {user} --regid {user} --clear-groups");
-    let socket = fleet.socket_of(machine);
-    fleet.on(machine, &format!("{account} heddle --server {} {args}", socket.display()))
-}
-
 fn a_gateway_vouches_for_users_and_no_more() {
     let mut fleet = Fleet::without_nodes(setup(3, r#"administrators = ["games"]"#));
     let plain = fleet.invite("");
@@ -75,18 +67,22 @@ fn a_gateway_vouches_for_users_and_no_more() {
     (1..=3).for_each(|node| drop(fleet.await_node(node, "running")));
 
     fleet.share("in", heddle_tests::noise(3 << 20), 0o644);
-    let job =
-        logged_in(&fleet, 1, "daemon", "run --mem 64M --file in -- sh -c 'id -un >&2; cat in'");
+    let job = fleet
+        .logged_in(1, "daemon", "run --mem 64M --file in -- sh -c 'id -un >&2; cat in'")
+        .finish();
     job.exits(0).prints(heddle_tests::noise(3 << 20));
     assert!(job.err().contains("daemon\n"), "{job}");
 
-    logged_in(&fleet, 0, "games", "invite").exits(0);
+    fleet.logged_in(0, "games", "invite").finish().exits(0);
     for administrator in ["games", "root"] {
-        logged_in(&fleet, 1, administrator, "invite").refuses("administrator");
-        logged_in(&fleet, 1, administrator, "run --user daemon -- true").refuses("administrator");
+        fleet.logged_in(1, administrator, "invite").finish().refuses("administrator");
+        fleet
+            .logged_in(1, administrator, "run --user daemon -- true")
+            .finish()
+            .refuses("administrator");
     }
     for node in [2, 3] {
-        logged_in(&fleet, node, "daemon", "ps").refuses("gateway");
+        fleet.logged_in(node, "daemon", "ps").finish().refuses("gateway");
     }
 }
 
@@ -137,7 +133,7 @@ fn a_container_has_only_its_applications_authority() {
     fleet.heddle(&format!("kill {master}")).exits(0);
 
     // The same uid on the same socket, but outside any container.
-    logged_in(&fleet, 1, "daemon", &format!("why {other}")).exits(0);
+    fleet.logged_in(1, "daemon", &format!("why {other}")).finish().exits(0);
     fleet.open_gate("go");
     sibling.finish().exited(0);
 }
