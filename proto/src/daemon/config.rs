@@ -3,7 +3,8 @@
 use std::{
     env,
     ffi::OsString,
-    fs, io,
+    fs::{self, File},
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::layers::{self, Layer};
 use crate::Bytes;
 
-pub(super) const MAX_SIZE: Bytes = Bytes::mib(1);
+const MAX_SIZE: Bytes = Bytes::mib(1);
 const MAX_DROP_INS: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +29,17 @@ pub enum ConfigError {
     /// `place` is a file and its line, or a variable.
     #[error("{place}: {problem}")]
     Invalid { place: String, problem: String },
+}
+
+/// A file's text, unless it is too large to be settings.
+pub fn read(path: &Path) -> Result<String, ConfigError> {
+    let unreadable = |error| ConfigError::Unreadable { path: path.into(), error };
+    let mut file = File::open(path).map_err(unreadable)?.take(MAX_SIZE.0 + 1);
+    let text = io::read_to_string(&mut file);
+    if file.limit() == 0 {
+        return Err(ConfigError::TooLarge(path.into()));
+    }
+    text.map_err(unreadable)
 }
 
 /// One file, as it stands.

@@ -2,8 +2,6 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
-    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -13,7 +11,7 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-use super::config::{ConfigError, MAX_SIZE};
+use super::config::{ConfigError, read};
 use crate::text;
 
 pub struct Layer {
@@ -28,13 +26,7 @@ enum Origin {
 
 impl Layer {
     pub fn file(path: &Path) -> Result<Self, ConfigError> {
-        let unreadable = |error| ConfigError::Unreadable { path: path.into(), error };
-        let mut file = File::open(path).map_err(unreadable)?.take(MAX_SIZE.0 + 1);
-        let toml = io::read_to_string(&mut file);
-        if file.limit() == 0 {
-            return Err(ConfigError::TooLarge(path.into()));
-        }
-        Ok(Self { origin: Origin::File(path.into()), toml: toml.map_err(unreadable)? })
+        Ok(Self { origin: Origin::File(path.into()), toml: read(path)? })
     }
 
     /// `__` in `key` stands for a dot. The value is TOML, or else text that needs no quotes.
