@@ -151,7 +151,7 @@ impl Pool {
         let engaged = &mut self.job(handed.job)?.engaged;
         match engaged.get_mut(&id) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(engaged.remove(&id)),
+            _ => _ = engaged.remove(&id),
         }
         Some(handed)
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem::take, time::Duration};
 
-use heddle_proto::{ApplicationId, ContainerId, NodeName, Resources, v1};
+use heddle_proto::{ApplicationId, Bytes, ContainerId, NodeName, Resources, v1};
 
 use super::{
     Action, History, Plan, Pool, TaskRefusal, Timer,
@@ -55,6 +55,12 @@ impl Pool {
     pub fn is_backlogged(&self, id: ApplicationId) -> bool {
         let most = self.matcher.settings.max_waiting_size;
         self.jobs.get(&id).is_some_and(|job| job.book.bytes() > most)
+    }
+
+    /// The memory that the waiting tasks of one job take, or those of all.
+    pub fn waiting_size(&self, only: Option<ApplicationId>) -> Bytes {
+        let jobs = only.map_or(self.jobs.range(..), |id| self.jobs.range(id..=id));
+        Bytes(jobs.map(|(_, job)| job.book.bytes().0).sum())
     }
 
     /// Returns those that will never start.

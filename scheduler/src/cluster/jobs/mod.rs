@@ -7,13 +7,19 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::{ApplicationId, Cause, ContainerId, text, v1};
+use heddle_proto::{ApplicationId, Cause, ContainerId, UserName, text, v1};
+use prost::Message;
 
 use super::{
     Application, Cluster, FinalStatus, JobPast, Kind, Outcome, Program, Refusal, Request, Spec,
     Verdict, Write,
 };
 use crate::reuse::{History, Plan, Pool, Session, Survivor, TaskRefusal};
+
+/// How many times `max_waiting_size` one submitter's jobs may hold together.
+const BACKLOGS_PER_SUBMITTER: f64 = 16.0;
+/// Any job may have this many bytes waiting, which spares most calls the sum.
+const SMALL_BACKLOG: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Jobs {
@@ -163,11 +169,35 @@ impl Cluster {
         tasks: v1::AddTasksRequest,
     ) -> Result<(), Refusal> {
         let submitter = self.live_job(id)?.request.submitter.clone();
+        self.check_waiting(id, &submitter, &tasks)?;
         if let Some(news) = self.pool(id).ok_or(TaskRefusal::Closed)?.add_tasks(id, tasks)? {
             news.tasks.iter().for_each(|task| self.uploads.hold(&submitter, &task.local_resources));
             self.effects.writes.push(Write::Tasks(id, news.into()));
         }
         Ok(())
+    }
+
+    /// Bounds the tasks that wait in all of one submitter's jobs.
+    fn check_waiting(
+        &self,
+        id: ApplicationId,
+        submitter: &UserName,
+        tasks: &v1::AddTasksRequest,
+    ) -> Result<(), Refusal> {
+        let own = self.jobs.pools.get(&self.owner(id)).map_or(0, |it| it.waiting_size(Some(id)).0);
+        if tasks.tasks.is_empty() || own + tasks.encoded_len() as u64 <= SMALL_BACKLOG {
+            return Ok(());
+        }
+        let is_theirs =
+            |id| self.application(id).is_some_and(|it| it.request.submitter == *submitter);
+        let theirs = self.jobs.pools.iter().filter(|(id, _)| is_theirs(**id));
+        let most = self.config.reuse.max_waiting_size.times(BACKLOGS_PER_SUBMITTER);
+        if theirs.map(|(_, pool)| pool.waiting_size(None).0).sum::<u64>() <= most.0 {
+            return Ok(());
+        }
+        Err(Refusal::Full(format!(
+            "your jobs have over {most} of waiting tasks: wait for some to run"
+        )))
     }
 
     pub(super) fn cancel_tasks(

@@ -110,7 +110,7 @@ impl Bench {
                     self.lives[container.number as usize].push(reason);
                 }
                 Some(Move::Ask(task, count)) => {
-                    drop(self.asks.insert(self.tasks[task.0 as usize], count))
+                    _ = self.asks.insert(self.tasks[task.0 as usize], count)
                 }
                 None if self.now == end => return,
                 None => self.now = self.matcher.next_wake().unwrap_or(end).min(end),

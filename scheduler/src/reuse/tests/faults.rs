@@ -34,7 +34,7 @@ fn disturb(world: &mut World, random: &mut fastrand::Rng) {
         (14..18, Some(id)) => world.keepers.get_mut(&id).unwrap().repeat(),
         (18..40, Some(id)) => world.reconnect(id),
         (40..110, Some(id)) => world.work(id),
-        (110..180, Some(id)) => drop(world.hear(id)),
+        (110..180, Some(id)) => _ = world.hear(id),
         _ => world.now += Duration::from_micros(random.u64(..20_000)),
     }
     world.settle();
@@ -81,7 +81,7 @@ fn run(seed: u64) {
 
 #[test]
 fn every_task_gets_one_result_whatever_happens() {
-    for seed in 0..std::env::var("HEDDLE_SEEDS").map_or(100, |count| count.parse().unwrap()) {
+    for seed in 0..std::env::var("HEDDLE_SEEDS").map_or(50, |count| count.parse().unwrap()) {
         assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
     }
 }

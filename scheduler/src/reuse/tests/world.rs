@@ -208,7 +208,10 @@ impl World {
     pub fn hear(&mut self, id: ContainerId) -> Option<()> {
         match self.keepers.get_mut(&id).filter(|keeper| keeper.connected)?.news.pop_front()? {
             News::Report(report) => self.pool.report(id, report),
-            News::Record(record) => drop((self.keepers.remove(&id), self.pool.ended(&record))),
+            News::Record(record) => {
+                self.keepers.remove(&id);
+                self.pool.ended(&record);
+            }
         }
         self.settle();
         Some(())
