@@ -114,9 +114,9 @@ impl Certificate {
         })
     }
 
-    /// Half-way through its life, which leaves the other half for outages.
+    /// Two thirds through its life, which leaves the rest for outages.
     pub fn renew_at(&self) -> Timestamp {
-        self.issued + self.expires.since(self.issued) / 2
+        self.issued + self.expires.since(self.issued) * 2 / 3
     }
 }
 

@@ -81,7 +81,7 @@ impl Service {
             if turn % TURNS_TO_TIDY == 0 {
                 self.access.tidy();
             }
-            tokio::time::sleep(UPKEEP_PACE).await;
+            tokio::time::sleep(UPKEEP_PACE.min(self.config.authority.lifetime.0 / 6)).await;
         }
     }
 }
