@@ -6,7 +6,6 @@
 mod agent;
 mod descriptors;
 mod layout;
-mod remove;
 mod requests;
 mod supervise;
 mod terms;
