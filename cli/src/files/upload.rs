@@ -116,6 +116,10 @@ impl Uploads {
         client: &Client,
         request: &v1::SubmitRequest,
     ) -> Result<v1::SubmitResponse> {
+        let mut request = request.clone();
+        if request.user.is_empty() {
+            request.user = client.default_user();
+        }
         let submit = async || client.call(async |stub| stub.submit(request.clone()).await).await;
         self.provide(client, submit, |answer| &answer.missing_uploads).await
     }
@@ -127,10 +131,6 @@ impl Uploads {
         call: impl AsyncFn() -> Result<T>,
         missing: fn(&T) -> &[String],
     ) -> Result<T> {
-        let mut request = request.clone();
-        if request.user.is_empty() {
-            request.user = client.default_user();
-        }
         for round in 1..=ROUNDS {
             self.under_way.send_replace(false);
             let answer = call().await?;
