@@ -1,9 +1,11 @@
 //! The scheduler's settings. `configs/scheduler.toml` describes each one.
 
-use std::{fmt, net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf};
 
 use heddle_proto::{Bytes, Span, audit::Retention, trust::Addresses};
 use serde::{Deserialize, Serialize};
+
+use crate::rm::settings as sharing;
 
 const SHORTEST_TIMEOUT: Span = Span::millis(100);
 
@@ -39,6 +41,13 @@ pub struct Config {
     pub audit: Retention,
     pub depot: Depot,
     pub reuse: crate::reuse::Settings,
+    pub sizes: sharing::Sizes,
+    pub placement: sharing::Placement,
+    pub preemption: sharing::Preemption,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub queues: BTreeMap<String, sharing::Queue>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mappings: Vec<sharing::Mapping>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,6 +131,11 @@ impl Config {
             .or_else(|| self.reuse.check().err().map(|fault| fault.to_string()))
             .or_else(|| self.sharing().fault())
     }
+
+    pub(crate) fn sharing(&self) -> sharing::Settings {
+        let Self { sizes, placement, preemption, queues, mappings, .. } = self.clone();
+        sharing::Settings { sizes, placement, preemption, queues, mappings }
+    }
 }
 
 impl Default for Config {
@@ -146,6 +160,11 @@ impl Default for Config {
             audit: Retention::default(),
             depot: Depot::default(),
             reuse: Default::default(),
+            sizes: Default::default(),
+            placement: Default::default(),
+            preemption: Default::default(),
+            queues: BTreeMap::new(),
+            mappings: Vec::new(),
         }
     }
 }

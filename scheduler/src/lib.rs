@@ -14,7 +14,9 @@ mod daemon;
 mod depot;
 mod reload;
 mod reuse;
-mod rm;
+// Public for the benchmarks.
+#[doc(hidden)]
+pub mod rm;
 mod service;
 mod store;
 

@@ -1,107 +1,223 @@
-//! Who gets which room: sizes, nodes, demand and placement. Free of I/O.
+//! Who gets which room. Free of I/O, clocks and randomness; `docs/queues.md` has the rules.
+//!
+//! Applications state what they want as `wishes`, which fall into `classes` by the room that would
+//! suit them. The `tree` of accounts says whose turn it is, `limits` whether they may, and `nodes`
+//! where; `placing` joins the three after every event. An ask that keeps being passed over gets one
+//! of the `claims` on a node. A few times a second, a `review` looks for containers that those who
+//! wait have `rights` to, and `eviction` sees them off.
+//!
+//! Nodes, applications, asks and containers that it does not know are ignored.
 
-mod demand;
+mod admission;
+mod amount;
+mod api;
+mod applications;
+#[cfg(test)]
+mod audit;
+mod claims;
+mod classes;
+mod containers;
+mod eviction;
+mod faults;
+mod limits;
+mod lines;
 mod nodes;
+mod placing;
+mod queues;
+mod review;
+mod rights;
+pub mod settings;
+mod shares;
 mod sizes;
+mod slab;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod waiting;
+mod wishes;
 
-use heddle_proto::{ContainerId, NodeName, Resources};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
 
-use demand::Demand;
-use nodes::Nodes;
-pub use nodes::Room;
-use sizes::Sizes;
-pub use sizes::TooLarge;
+use heddle_proto::{ApplicationId, ContainerId, NodeName, Timestamp};
 
-/// The only queue.
-pub const QUEUE: &str = "default";
+pub use api::*;
+pub use settings::Settings;
+use slab::{AppId, NodeId, QueueId, Slab, WishId};
 
-#[derive(Default)]
+/// Shares follow the cluster's size at once if that changes by one part in this many, and otherwise
+/// at the next review.
+const DRIFT: u64 = 64;
+
 pub struct ResourceManager {
-    nodes: Nodes,
-    sizes: Sizes,
-    demand: Demand,
-    /// Room or demand has appeared since the last pass.
+    settings: Settings,
+    dimensions: amount::Dimensions,
+    capacities: sizes::Capacities,
+    nodes: nodes::Nodes,
+    tree: tree::Tree,
+    paths: BTreeMap<String, QueueId>,
+
+    applications: Slab<'p', applications::Application>,
+    ids: HashMap<ApplicationId, AppId>,
+    arriving: BTreeSet<(Reverse<i32>, u64, AppId)>,
+    wishes: Slab<'w', wishes::Wish>,
+    classes: classes::Classes,
+    containers: HashMap<ContainerId, containers::Container>,
+    tags: classes::Tags,
+
+    claims: Slab<'r', claims::Claim>,
+    /// How many of them wait for containers to end by themselves.
+    unforced: usize,
+    /// Nodes with a claim that might now be met.
+    ripe: BTreeSet<NodeId>,
+    leaving: BTreeMap<ContainerId, eviction::Leaving>,
+    review: review::Review,
+
+    lifetimes: BTreeSet<(Timestamp, AppId)>,
+    relaxations: BTreeSet<(Timestamp, WishId)>,
+    /// The time of the last call of `place`.
+    now: Timestamp,
+    /// Counts submissions and grants.
+    clock: u64,
+    /// Since the last pass: room or demand has appeared; a request may get another size or class.
     worth_a_pass: bool,
+    resized: bool,
+    decisions: Vec<Decision>,
 }
 
 impl ResourceManager {
-    /// Returns whether a request might now be given another size than before.
-    pub fn set_capacity(&mut self, node: &NodeName, capacity: Resources) -> bool {
-        self.worth_a_pass = true;
-        let old = self.nodes.update(node, |room| room.capacity.replace(capacity));
-        self.sizes.replace(old, capacity)
+    /// With settings that have no [fault](Settings::fault).
+    pub fn new(settings: &Settings) -> Self {
+        let mut rm = Self {
+            settings: Default::default(),
+            dimensions: Default::default(),
+            capacities: Default::default(),
+            nodes: Default::default(),
+            tree: Default::default(),
+            paths: Default::default(),
+            applications: Default::default(),
+            ids: Default::default(),
+            arriving: Default::default(),
+            wishes: Default::default(),
+            classes: Default::default(),
+            containers: Default::default(),
+            tags: Default::default(),
+            claims: Default::default(),
+            unforced: 0,
+            ripe: Default::default(),
+            leaving: Default::default(),
+            review: Default::default(),
+            lifetimes: Default::default(),
+            relaxations: Default::default(),
+            now: Default::default(),
+            clock: 0,
+            worth_a_pass: false,
+            resized: false,
+            decisions: Default::default(),
+        };
+        rm.configure(settings);
+        rm
     }
 
-    /// Only an open node is given work.
-    pub fn set_open(&mut self, node: &NodeName, open: bool) {
-        self.worth_a_pass |= open;
-        self.nodes.update(node, |room| room.open = open);
+    /// Returns whether a request might now be given another size than before.
+    pub fn set_node(&mut self, name: &NodeName, spec: &NodeSpec) -> bool {
+        let (id, capacity) = (self.nodes.enter(name), self.dimensions.learn(&spec.capacity));
+        let resized = self.capacities.replace(self.nodes[id].capacity, capacity);
+        self.resized |= resized;
+        self.change_node(id, |node| {
+            node.capacity = Some(capacity);
+            (node.rack, node.labels) = (spec.rack.clone(), spec.labels.clone());
+        });
+        self.classes.reopen(|shape| shape.affinity.is_some());
+        resized
+    }
+
+    /// Only an open node is given work, and counts towards shares.
+    pub fn set_open(&mut self, name: &NodeName, open: bool) {
+        let id = self.nodes.enter(name);
+        if self.nodes[id].open != open {
+            self.change_node(id, |node| node.open = open);
+        }
+    }
+
+    fn change_node(&mut self, id: NodeId, change: impl FnOnce(&mut nodes::Node)) {
+        self.nodes[id].claims.clone().into_iter().for_each(|claim| self.unclaim(claim));
+        // The nodes that an ask would rather avoid may be the only ones left.
+        self.resized |=
+            self.nodes[id].open && self.classes.mask(|class| !class.shape.avoid.is_empty()) != 0;
+        self.nodes.describe(id, &self.settings.placement.exclusive_labels, change);
+        self.freshen(id);
     }
 
     pub fn has_open_nodes(&self) -> bool {
-        self.nodes.any_is_open()
+        self.nodes.open > 0
     }
 
-    /// Books a container that is on a node already, whether or not it fits.
-    pub fn book(&mut self, node: &NodeName, container: ContainerId, size: Resources) {
-        self.nodes.update(node, |room| room.book(container, size));
+    /// How many open nodes could hold a request if they were empty.
+    pub fn capable_nodes(&self, asked: &Size, label: &str) -> usize {
+        let need = self.dimensions.need(&self.size_for(asked));
+        let shape = classes::Shape { need, label: label.into(), ..Default::default() };
+        self.nodes
+            .iter()
+            .filter(|&(id, _)| shape.objection(&self.nodes, &self.tags, id).is_none())
+            .count()
     }
 
-    pub fn release(&mut self, node: &NodeName, container: ContainerId) {
-        self.worth_a_pass = true;
-        self.nodes.update(node, |room| room.release(container));
-    }
-
-    pub fn room(&self, node: &NodeName) -> &Room {
-        self.nodes.room(node)
-    }
-
-    /// The size that a request gets, after defaults and rounding.
-    pub fn size_for(&self, asked: Resources) -> Resources {
-        self.sizes.grant(asked)
-    }
-
-    /// Fails if there are nodes, and none of them could hold the request even when empty.
-    pub fn check(&self, asked: Resources) -> Result<(), TooLarge> {
-        self.sizes.check(asked)
-    }
-
-    pub fn ask(&mut self, container: ContainerId, size: Resources) {
-        self.worth_a_pass = true;
-        self.demand.insert(container, size);
-    }
-
-    pub fn withdraw(&mut self, container: ContainerId, size: Resources) {
-        self.demand.remove(container, size);
-    }
-
-    /// Books everything that fits, oldest first. Where the oldest of a shape does not fit, the
-    /// rest of that shape is never looked at.
-    pub fn place(&mut self) -> Vec<(ContainerId, NodeName)> {
-        let mut placed = Vec::new();
-        if !std::mem::take(&mut self.worth_a_pass) {
-            return placed;
+    pub fn room(&self, name: &NodeName) -> Room {
+        let Some(id) = self.nodes.named(name.as_str()) else { return Room::default() };
+        let node = &self.nodes[id];
+        Room {
+            capacity: node.capacity.map(|capacity| self.dimensions.size(capacity)),
+            allocated: self.dimensions.size(node.allocated),
+            containers: node.containers.len(),
+            open: node.open,
         }
-        let mut cursor = None;
-        while let Some((container, size)) = self.demand.next_after(cursor) {
-            cursor = Some(container);
-            if let Ok(node) = self.nodes.find(size).cloned() {
-                self.demand.remove(container, size);
-                self.book(&node, container, size);
-                placed.push((container, node));
-            }
-        }
-        placed
     }
 
-    /// Why [`Self::place`] passes over this size. `None` if it would not.
-    pub fn waiting_for(&self, size: Resources) -> Option<String> {
-        let shortage = self.nodes.find(size).err()?;
-        Some(match self.sizes.check(size) {
-            Ok(()) => shortage.to_string(),
-            Err(too_large) => format!("a larger node: {too_large}"),
-        })
+    pub fn booked_on(&self, name: &NodeName) -> Vec<ContainerId> {
+        let node = self.nodes.named(name.as_str());
+        let mut booked = node.map_or(Vec::new(), |id| self.nodes[id].containers.clone());
+        booked.sort();
+        booked
+    }
+
+    /// Decides all that can be decided. Call it after every event, and at [`Self::next_wake`].
+    pub fn place(&mut self, now: Timestamp) -> Vec<Decision> {
+        self.now = now;
+        self.expire();
+        self.start_arrivals();
+        let reviewing = self.review.due <= now;
+        let (was, is) = (self.tree.total, self.dimensions.counted(self.nodes.total));
+        let drift = was.with(is, |was, is| was.abs_diff(is).saturating_mul(DRIFT));
+        if self.resized || was != is && (reviewing || !drift.fits_in(was)) {
+            self.apportion();
+            self.review.postpone(now);
+        }
+        if std::mem::take(&mut self.resized) {
+            self.resize_wishes();
+        }
+        self.relax();
+        self.pass();
+        if reviewing && self.needs_review() {
+            self.review();
+            self.pass();
+        }
+        std::mem::take(&mut self.decisions)
+    }
+
+    /// When [`Self::place`] may next decide something, if nothing else happens.
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        let lifetime = self.lifetimes.first().map(|&(at, _)| at);
+        let relaxation = self.relaxations.first().map(|&(at, _)| at);
+        let review = self.needs_review().then_some(self.review.due);
+        [lifetime, relaxation, review].into_iter().flatten().min()
+    }
+}
+
+impl Default for ResourceManager {
+    fn default() -> Self {
+        Self::new(&Settings::default())
     }
 }

@@ -1,0 +1,146 @@
+//! Containers, and the books of their nodes and accounts.
+
+use heddle_proto::{ContainerId, NodeName};
+
+use super::{
+    Booking, ResourceManager, Role, Size,
+    amount::Amount,
+    slab::{AppId, NodeId},
+    tree::Level,
+};
+
+pub struct Container {
+    pub node: NodeId,
+    /// None for one that a node runs for no application that is known.
+    pub app: Option<AppId>,
+    pub amount: Amount,
+    pub role: Role,
+    /// Its ask's.
+    pub priority: u32,
+    pub tags: Box<[String]>,
+    pub idle: bool,
+    /// It has been wanted back, which cannot be unsaid.
+    pub recalled: bool,
+}
+
+impl Container {
+    pub fn new(node: NodeId, app: Option<AppId>, amount: Amount, role: Role) -> Self {
+        let tags = Box::default();
+        Self { node, app, amount, role, priority: 0, tags, idle: false, recalled: false }
+    }
+}
+
+impl ResourceManager {
+    /// Books a container that is on a node already, whether or not it fits.
+    pub fn book(&mut self, node: &NodeName, id: ContainerId, booking: &Booking) {
+        if self.containers.contains_key(&id) {
+            return;
+        }
+        let (node, app) = (self.nodes.enter(node), self.live(id.application));
+        let amount = self.dimensions.learn(&booking.size);
+        let tags = booking.tags.clone().into();
+        app.into_iter().for_each(|app| self.start(app));
+        self.enter(id, Container { tags, ..Container::new(node, app, amount, booking.role) });
+        self.worth_a_pass = true;
+    }
+
+    pub(super) fn enter(&mut self, id: ContainerId, container: Container) {
+        let Container { amount, role, .. } = container;
+        self.nodes.update(container.node, |node| {
+            node.containers.push(id);
+            node.allocated += amount;
+            if role == Role::Master {
+                node.masters += amount;
+            }
+        });
+        if let Some(app) = container.app {
+            let now = self.tick();
+            self.applications[app].containers.insert(id);
+            self.tree.update(self.applications[app].account, |account| {
+                let books = &mut account.books;
+                books.containers += 1;
+                books.warm += u32::from(role == Role::Warm);
+                books.used += amount;
+                if role == Role::Master {
+                    books.masters += amount;
+                }
+                if let Level::Application(ticket) = &mut account.level {
+                    ticket.served = now;
+                }
+            });
+        }
+        self.count_tags(&container, true);
+        self.containers.insert(id, container);
+    }
+
+    pub fn release(&mut self, id: ContainerId) {
+        self.spare(id);
+        let Some(container) = self.containers.remove(&id) else { return };
+        let Container { amount, role, idle, .. } = container;
+        self.nodes.update(container.node, |node| {
+            node.containers.retain(|other| *other != id);
+            node.allocated -= amount;
+            if role == Role::Master {
+                node.masters -= amount;
+            }
+        });
+        self.freshen(container.node);
+        self.count_tags(&container, false);
+        let Some(app) = container.app else { return };
+        self.applications[app].containers.remove(&id);
+        self.tree.update(self.applications[app].account, |account| {
+            let books = &mut account.books;
+            books.containers -= 1;
+            books.warm -= u32::from(role == Role::Warm);
+            books.idle -= u32::from(idle);
+            books.used -= amount;
+            if role == Role::Master {
+                books.masters -= amount;
+            }
+            account.barred = 0;
+        });
+        self.forget_if_done(app);
+    }
+
+    /// Says whether a warm container's pool has no task for it.
+    pub fn set_idle(&mut self, id: ContainerId, idle: bool) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        let Some(app) = container.app.filter(|_| container.role == Role::Warm) else { return };
+        let was = std::mem::replace(&mut container.idle, idle);
+        self.tree.update(self.applications[app].account, |account| {
+            account.books.idle = account.books.idle + u32::from(idle) - u32::from(was);
+        });
+    }
+
+    pub fn booking(&self, id: ContainerId) -> Option<(&NodeName, Size)> {
+        let container = self.containers.get(&id)?;
+        Some((&self.nodes[container.node].name, self.dimensions.size(container.amount)))
+    }
+
+    /// A node has gained room.
+    pub(super) fn freshen(&mut self, node: NodeId) {
+        self.classes.freshen(node);
+        if !self.nodes[node].claims.is_empty() {
+            self.ripe.insert(node);
+        }
+        self.worth_a_pass = true;
+    }
+
+    fn count_tags(&mut self, container: &Container, present: bool) {
+        let Some(app) = container.app.filter(|_| !container.tags.is_empty()) else { return };
+        let user = &self.applications[app].entry.user;
+        let tags = self.tags.entry(user.clone()).or_default();
+        for tag in &container.tags {
+            let hosts = tags.entry(tag.clone()).or_default();
+            let count = hosts.entry(container.node).or_default();
+            *count = if present { *count + 1 } else { *count - 1 };
+            if *count == 0 && hosts.remove(&container.node).is_some() && hosts.is_empty() {
+                tags.remove(tag);
+            }
+        }
+        if tags.is_empty() {
+            self.tags.remove(user);
+        }
+        self.classes.reopen(|shape| shape.affinity.is_some());
+    }
+}

@@ -1,0 +1,280 @@
+//! Finds room for those who wait among the containers of others. A container is asked to go only
+//! as part of a set that makes room for one whole container, and that room is then reserved.
+//!
+//! This runs a few times a second and never once for each event, so it may look around.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use heddle_proto::Timestamp;
+
+use super::{
+    ResourceManager, Role,
+    amount::Amount,
+    claims::{Claim, Kind},
+    classes::Shape,
+    limits::Rule,
+    rights::{Right, Victim},
+    slab::{AccountId, ClassId, NodeId, WishId},
+    tree::ROOT,
+    wishes::Wish,
+};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+/// How many containers and accounts a review looks at before it leaves the rest to the next.
+const BUDGET: usize = 100_000;
+
+#[derive(Default)]
+pub struct Review {
+    pub due: Timestamp,
+    pub work: usize,
+    /// Users and classes for which nothing more was found. Kept until all have had their look.
+    tried: BTreeSet<(Option<AccountId>, ClassId)>,
+}
+
+impl Review {
+    pub fn postpone(&mut self, now: Timestamp) {
+        if self.due <= now {
+            self.due = now + INTERVAL;
+        }
+    }
+}
+
+type Plan = Vec<(Victim, Right)>;
+
+impl ResourceManager {
+    pub(super) fn needs_review(&self) -> bool {
+        self.might_take_back()
+            || !self.claims.is_empty()
+            || !self.leaving.is_empty()
+            || self.dimensions.counted(self.nodes.total) != self.tree.total
+    }
+
+    fn might_take_back(&self) -> bool {
+        let root = &self.tree[ROOT];
+        !root.line.is_empty() && (root.books.warm > 0 || self.settings.preemption.enabled)
+    }
+
+    pub(super) fn review(&mut self) {
+        self.review_claims();
+        self.review_leaving();
+        self.pass();
+        let mut waiting = Vec::new();
+        if self.might_take_back() {
+            self.tree.waiting(ROOT, &mut waiting);
+        }
+        self.review.work = 0;
+        for &id in &waiting {
+            let wish = &mut self.wishes[id];
+            wish.waits_since.get_or_insert(self.now);
+            let key = (self.tree[wish.account].parent, wish.class);
+            if self.review.work < BUDGET && !self.review.tried.contains(&key) && !self.relieve(id) {
+                self.review.tried.insert(key);
+            }
+        }
+        if self.review.work < BUDGET {
+            self.review.tried.clear();
+        }
+        for id in self.claims.ids() {
+            self.clear_for(self.claims[id]);
+        }
+        // A step takes far less than the microsecond that it earns in rest.
+        let rest = INTERVAL.max(Duration::from_micros((self.review.work + waiting.len()) as u64));
+        self.review.due = self.next_deadline().into_iter().fold(self.now + rest, Timestamp::min);
+    }
+
+    /// Claims room for as much of a wish as it has a right to. Returns whether others of its user
+    /// and class might still find some.
+    fn relieve(&mut self, id: WishId) -> bool {
+        let wish = &self.wishes[id];
+        let shape = self.shape(wish);
+        if shape.spare || shape.within.is_some() {
+            return false;
+        }
+        if self.more_urgent(wish).is_some() || !self.lacks_claims(id) {
+            return true;
+        }
+        // What it has saved so far is part of the room, and not of what it holds.
+        let saved = self.unforced_claim(id).map(|claim| (claim, self.claims[claim]));
+        saved.into_iter().for_each(|(claim, _)| self.unclaim(claim));
+        let mut victims = None;
+        while self.lacks_claims(id) && self.only_room_lacks(id) {
+            let victims = victims.get_or_insert_with(|| {
+                self.overrule_claims(id);
+                self.victims(id)
+            });
+            let gone = victims.iter().take_while(|victim| self.leaving.contains_key(&victim.id));
+            victims.drain(..gone.count());
+            let mut work = 0;
+            let plan = self.plan(&self.wishes[id], victims, &mut work);
+            self.review.work += work;
+            let Some((node, plan)) = plan else { break };
+            let forced = plan.iter().any(|&(_, right)| right == Right::Guarantee);
+            plan.into_iter().for_each(|(victim, right)| self.evict(id, victim, right));
+            let grace = if forced { self.settings.preemption.grace.0 } else { Duration::ZERO };
+            self.claim(id, node, Kind::Firm, self.now + grace);
+            if self.review.work >= BUDGET {
+                return true;
+            }
+        }
+        if let Some((_, claim)) = saved.filter(|_| self.wishes[id].claims.is_empty()) {
+            self.enter_claim(claim);
+        }
+        !self.lacks_claims(id)
+    }
+
+    fn lacks_claims(&self, id: WishId) -> bool {
+        let Wish { ask, claims, .. } = &self.wishes[id];
+        // Where the next may go depends on where this one does.
+        let most = if ask.place.rules.is_empty() { ask.count as usize } else { 1 };
+        claims.len() - usize::from(self.unforced_claim(id).is_some()) < most
+    }
+
+    /// Room under a ceiling counts as room. A user over their limit gives up what they leave idle.
+    fn only_room_lacks(&mut self, id: WishId) -> bool {
+        let wish = &self.wishes[id];
+        let shape = Shape { claimant: false, ..self.shape(wish).clone() };
+        let mut limits = self.tree.path(wish.account).filter_map(|id| self.tree.limit(id, &shape));
+        let Some(limit) = limits.find(|limit| limit.rule != Rule::Ceiling) else { return true };
+        drop(limits);
+        if limit.rule != Rule::Masters {
+            let mut idle = Vec::new();
+            self.gather(limit.account, false, false, &mut idle, &mut 0);
+            if let Some(&(container, _)) = idle.iter().find(|&&(_, owner)| owner != wish.account) {
+                self.recall(container, format!("{} needs the room", self.asker(wish)));
+            }
+        }
+        false
+    }
+
+    /// A queue below its guarantee does not wait behind a reservation that would be borrowed.
+    fn overrule_claims(&mut self, id: WishId) {
+        let account = self.wishes[id].account;
+        if !self.settings.preemption.enabled
+            || !self.tree.path(account).any(|id| self.is_starved(id))
+        {
+            return;
+        }
+        for claim in self.claims.ids() {
+            let Claim { wish, node, kind, .. } = self.claims[claim];
+            let fork = self.tree.fork(account, self.wishes[wish].account);
+            let overruled = fork.is_some_and(|(ours, theirs)| {
+                let guarantee = self.tree.queue_of(theirs).guarantee;
+                self.is_starved(ours) && self.promised(theirs).ratio(guarantee) > 1.0
+            });
+            if kind == Kind::Patient && overruled && self.suits(&self.wishes[id], node) {
+                self.wishes[wish].passed_over = None;
+                self.unclaim(claim);
+            }
+            self.review.work += 1;
+        }
+    }
+
+    fn suits(&self, wish: &Wish, node: NodeId) -> bool {
+        self.shape(wish).objection(&self.nodes, &self.tags, node).is_none()
+    }
+
+    /// The first node on which the cheapest victims make room for one container.
+    fn plan(&self, wish: &Wish, victims: &[Victim], work: &mut usize) -> Option<(NodeId, Plan)> {
+        let (shape, nodes) = (self.shape(wish), &self.nodes);
+        let available = || victims.iter().filter(|victim| !self.leaving.contains_key(&victim.id));
+        let mut base = Plan::new();
+        for queue in self.queues_above(wish.account) {
+            let mut lack = self.overrun(queue.account, shape.need).with(shape.need, only_where);
+            let is_inside =
+                |victim: &Victim| self.tree.path(victim.account).any(|id| id == queue.account);
+            base.iter().for_each(|(victim, _)| lack -= victim.amount);
+            let mut inside = available().inspect(|_| *work += 1).filter(|victim| is_inside(victim));
+            while lack != Amount::NONE {
+                let victim = inside.next()?;
+                if victim.amount.overlaps(lack) && self.extend(&mut base, wish, victim) {
+                    lack -= victim.amount;
+                }
+            }
+        }
+        let lack_on = |node: NodeId, plan: &Plan| {
+            let there = plan.iter().filter(|(victim, _)| self.containers[&victim.id].node == node);
+            let freed: Amount = there.map(|(victim, _)| victim.amount).sum();
+            (self.shortfall(node, shape.need) - freed).with(shape.need, only_where)
+        };
+        if !base.is_empty() {
+            let mut theirs = base.iter().map(|(victim, _)| self.containers[&victim.id].node);
+            let free = theirs
+                .find(|&node| self.suits(wish, node) && lack_on(node, &base) == Amount::NONE)
+                .or_else(|| {
+                    nodes.find(shape.need, &shape.label, |node| shape.fits(nodes, &self.tags, node))
+                });
+            if let Some(node) = free {
+                return Some((node, base));
+            }
+        }
+        let mut plans: BTreeMap<NodeId, Plan> = BTreeMap::new();
+        for victim in available() {
+            *work += 1;
+            let node = self.containers[&victim.id].node;
+            if !self.suits(wish, node) {
+                continue;
+            }
+            let plan = plans.entry(node).or_insert_with(|| base.clone());
+            if victim.amount.overlaps(lack_on(node, plan)) {
+                self.extend(plan, wish, victim);
+            }
+            if lack_on(node, plan) == Amount::NONE {
+                // A larger one that came later may have made some of the first needless.
+                for n in (base.len()..plan.len()).rev() {
+                    let spared = plan.remove(n);
+                    if lack_on(node, plan) != Amount::NONE {
+                        plan.insert(n, spared);
+                    }
+                }
+                return Some((node, std::mem::take(plan)));
+            }
+        }
+        None
+    }
+
+    fn extend(&self, plan: &mut Plan, wish: &Wish, victim: &Victim) -> bool {
+        let is_new = plan.iter().all(|(other, _)| other.id != victim.id);
+        let right = self.right(wish, victim, plan).filter(|_| is_new);
+        plan.extend(right.map(|right| (*victim, right)));
+        right.is_some()
+    }
+
+    /// By how much a queue would pass its ceiling with `more`, once all that was asked to go has gone.
+    pub(super) fn overrun(&self, id: AccountId, more: Amount) -> Amount {
+        let ceiling = self.tree.as_queue(id).and_then(|queue| queue.ceiling);
+        self.dimensions.counted(self.promised(id) + more - ceiling.unwrap_or(Amount::UNLIMITED))
+    }
+
+    /// Warm containers never end by themselves, so they go once they are all that a claim waits for.
+    fn clear_for(&mut self, claim: Claim) {
+        let asker = self.wishes[claim.wish].account;
+        let mut lack = self.shortfall(claim.node, Amount::NONE);
+        let mut warm: Vec<_> = (self.nodes[claim.node].containers.iter())
+            .filter(|id| claim.kind == Kind::Patient && !self.leaving.contains_key(id))
+            .filter_map(|&id| {
+                let container = Some(&self.containers[&id]).filter(|it| it.role == Role::Warm)?;
+                let account = self.applications[container.app?].account;
+                let (ours, theirs) = self.tree.fork(asker, account).unwrap_or((asker, account));
+                let right = if container.idle { Right::Idle } else { Right::Turn };
+                Some((Victim { id, account, amount: container.amount, ours, theirs }, right))
+            })
+            .collect();
+        warm.sort_by_key(|&(_, right)| right != Right::Idle);
+        warm.retain(|(victim, _)| {
+            let helps = victim.amount.overlaps(lack);
+            lack -= victim.amount;
+            helps
+        });
+        if lack == Amount::NONE {
+            warm.into_iter().for_each(|(victim, right)| self.evict(claim.wish, victim, right));
+        }
+    }
+}
+
+/// Keeps a lack only in the dimensions that are needed.
+fn only_where(lack: u64, need: u64) -> u64 {
+    if need > 0 { lack } else { 0 }
+}
