@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 /// In the state directory.
 pub const AUDIT: &str = "audit";
+pub const ENDS: &str = "ends";
 pub const PRIVATE: &str = "nmPrivate";
 pub const POOL: &str = "pool";
 /// In a local directory.
@@ -106,6 +107,11 @@ pub fn work(user: &UserName, container: ContainerId) -> PathBuf {
     application(user, container.application).join(container.to_string())
 }
 
+/// The files that were added to a warm container after its start.
+pub fn added(user: &UserName, container: ContainerId) -> PathBuf {
+    application(user, container.application).join(format!("{FILECACHE}.{container}"))
+}
+
 // Relative to a log directory.
 
 pub fn application_logs(application: ApplicationId) -> PathBuf {
@@ -130,4 +136,9 @@ pub fn journal(container: ContainerId) -> PathBuf {
 
 pub fn keeper_socket(container: ContainerId) -> PathBuf {
     journal(container).with_extension("sock")
+}
+
+/// What an ended warm container's journal is renamed to.
+pub fn ends(container: ContainerId) -> PathBuf {
+    journal(container).with_extension(ENDS)
 }

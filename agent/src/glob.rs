@@ -8,7 +8,8 @@ use std::{
 use globset::{GlobBuilder, GlobMatcher};
 
 pub struct Glob {
-    matcher: GlobMatcher,
+    /// `None` if it has no wildcard, since compiling one is slow beside a short task.
+    matcher: Option<GlobMatcher>,
     /// Its leading components that hold no wildcard.
     fixed: PathBuf,
     /// The most components that a match can have.
@@ -22,8 +23,9 @@ impl Glob {
         let parts: Vec<_> = given.split('/').filter(|part| !["", "."].contains(part)).collect();
         let whole = parts.join("/");
         let is_fixed = |part: &&&str| !part.contains(['*', '?', '[', '{', '\\']);
+        let glob = GlobBuilder::new(&whole).literal_separator(true).build()?;
         Ok(Self {
-            matcher: GlobBuilder::new(&whole).literal_separator(true).build()?.compile_matcher(),
+            matcher: parts.iter().any(|part| !is_fixed(&part)).then(|| glob.compile_matcher()),
             fixed: parts.iter().take_while(is_fixed).collect(),
             depth: if given.contains("**") { usize::MAX } else { parts.len() },
             dots: spelled_dots(&whole),
@@ -40,7 +42,8 @@ impl Glob {
     }
 
     pub fn matches(&self, path: &Path) -> bool {
-        self.spells_dots_of(path) && self.matcher.is_match(path)
+        let Some(matcher) = &self.matcher else { return path == self.fixed };
+        self.spells_dots_of(path) && matcher.is_match(path)
     }
 
     pub fn may_match_below(&self, folder: &Path) -> bool {

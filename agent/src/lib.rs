@@ -34,6 +34,7 @@ mod results;
 mod service;
 mod sys;
 mod tenant_files;
+mod tree;
 mod uplink;
 
 pub use config::Config;

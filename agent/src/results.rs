@@ -8,7 +8,7 @@ use std::{
 };
 
 use heddle_proto::{
-    Bytes, ContainerId, UserName,
+    Bytes, UserName,
     audit::Results,
     v1::{self, deposit_request::Kind as Piece},
 };
@@ -36,13 +36,14 @@ pub async fn collect(
     files: &TenantFiles,
     depot: &Depot,
     user: &UserName,
-    container: ContainerId,
-    root: Root,
+    header: Piece,
+    root: Option<Root>,
     globs: &[String],
 ) -> Results {
     let attempt = async || {
+        let root = root.clone().ok_or("its node no longer uses its disk")?;
         let turn = Arc::new(PACKERS.turn(user).await);
-        let walk = Walk { root: root.clone(), globs: globs.into(), public: false, open: true };
+        let walk = Walk { root, globs: globs.into(), public: false, open: true };
         let listing = files.walk(user, walk).await?;
         let (sender, pieces) = mpsc::channel(2);
         let globs = globs.to_vec();
@@ -55,11 +56,10 @@ pub async fn collect(
                 Ok(stored) => Ok(sender.blocking_send(Piece::End(true)).ok().map(|()| stored)),
             }
         });
-        let header = Piece::Results(container.to_string());
         // The connection's own task reads the pieces, and could outlive this one.
         let wanted = Arc::downgrade(&turn);
         let pieces = ReceiverStream::new(pieces).take_while(move |_| wanted.strong_count() > 0);
-        let deposited = depot.deposit(header, pieces).await;
+        let deposited = depot.deposit(header.clone(), pieces).await;
         let packed = packer.await.map_err(|error| error.to_string())??;
         match deposited {
             Ok(()) => Ok(packed),
@@ -99,7 +99,18 @@ fn pack(
 ) -> io::Result<Results> {
     let mut encoder = zstd::Encoder::new(to, depot::COMPRESSION)?;
     encoder.include_checksum(true)?;
-    let mut archive = Builder::new(encoder);
+    let stored = bundle(entries, globs, &mut encoder)?;
+    encoder.finish()?.flush()?;
+    Ok(stored)
+}
+
+/// Writes the archive, uncompressed.
+pub fn bundle(
+    entries: impl Iterator<Item = Result<Entry, String>>,
+    globs: &[String],
+    to: impl Write,
+) -> io::Result<Results> {
+    let mut archive = Builder::new(to);
     let compiled = globs.iter().filter_map(|given| Some((given, Glob::new(given).ok()?)));
     let mut unmatched: Vec<_> = compiled.filter(|(_, glob)| !glob.is_root()).collect();
     let (mut files, mut bytes) = (0, Bytes(0));
@@ -119,7 +130,7 @@ fn pack(
             io::Error::other(format!("cannot read {}: {error}", entry.path.display()))
         })?;
     }
-    archive.into_inner()?.finish()?.flush()?;
+    archive.finish()?;
     let unmatched_globs = unmatched.into_iter().map(|(glob, _)| glob.clone()).collect();
     Ok(Results::Stored { files, bytes, unmatched_globs })
 }

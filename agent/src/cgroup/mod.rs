@@ -21,6 +21,7 @@ pub use devices::DeviceTable;
 use heddle_proto::daemon::Dir;
 use nix::poll::{PollFd, PollFlags, ppoll};
 pub use place::step_aside;
+pub use stats::Counters;
 pub use tree::Tree;
 
 use crate::{

@@ -1,9 +1,12 @@
 //! Reading a cgroup's counters. A file that the kernel does not offer is no value, never zero.
 
+use std::{cell::OnceCell, fs::File, os::unix::fs::FileExt};
+
 use heddle_proto::{
     Bytes,
     audit::{CpuUse, MemoryUse, Pressure},
 };
+use rustix::fs::{Mode, OFlags, openat};
 
 use super::Cgroup;
 use crate::ipc::keeper::OomEvents;
@@ -32,14 +35,38 @@ impl Cgroup {
         let stat = self.read("memory.stat").ok()?;
         memory_use(&stat, self.read("memory.current").ok()?.trim().parse().ok()?)
     }
+}
+
+const FILES: [&str; 6] =
+    ["memory.events", "cpu.stat", "pids.events", "cpu.pressure", "memory.pressure", "io.pressure"];
+
+/// The counters that only grow. Their files stay open, to be read after every task.
+pub struct Counters<'a> {
+    cgroup: &'a Cgroup,
+    files: [OnceCell<Option<File>>; FILES.len()],
+}
+
+impl<'a> Counters<'a> {
+    pub fn new(cgroup: &'a Cgroup) -> Self {
+        Self { cgroup, files: Default::default() }
+    }
+
+    fn read(&self, name: &str) -> Option<String> {
+        let file = &self.files[FILES.iter().position(|known| *known == name)?];
+        let open =
+            || openat(self.cgroup, name, OFlags::CLOEXEC, Mode::empty()).ok().map(File::from);
+        let mut text = [0; 1024];
+        let length = file.get_or_init(open).as_ref()?.read_at(&mut text, 0).ok()?;
+        Some(String::from_utf8_lossy(&text[..length]).into_owned())
+    }
 
     pub fn oom_events(&self) -> Option<OomEvents> {
-        let events = self.read("memory.events").ok()?;
+        let events = self.read("memory.events")?;
         Some(OomEvents { at_ceiling: field(&events, "oom")?, kills: field(&events, "oom_kill")? })
     }
 
     pub fn cpu(&self) -> Option<CpuUse> {
-        let stat = self.read("cpu.stat").ok()?;
+        let stat = self.read("cpu.stat")?;
         Some(CpuUse {
             user_micros: field(&stat, "user_usec")?,
             system_micros: field(&stat, "system_usec")?,
@@ -48,12 +75,11 @@ impl Cgroup {
     }
 
     pub fn pids_refused(&self) -> Option<u64> {
-        field(&self.read("pids.events").ok()?, "max")
+        field(&self.read("pids.events")?, "max")
     }
 
     pub fn pressure(&self) -> Option<Pressure> {
-        let stalled =
-            |file| self.read(file).ok()?.lines().next()?.rsplit_once("total=")?.1.parse().ok();
+        let stalled = |file| self.read(file)?.lines().next()?.rsplit_once("total=")?.1.parse().ok();
         Some(Pressure {
             cpu_micros: stalled("cpu.pressure")?,
             memory_micros: stalled("memory.pressure")?,

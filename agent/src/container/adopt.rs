@@ -4,7 +4,9 @@ use std::{fs, sync::Arc};
 
 use heddle_proto::ContainerId;
 
-use super::{Holdings, Node, finish, leftovers, quota, seat::Seat, supervise::Supervisor};
+use super::{
+    Holdings, Node, finish, leftovers, quota, seat::Seat, supervise::Supervisor, warm::Feeder,
+};
 use crate::{
     audit::Archive,
     dirs,
@@ -33,7 +35,9 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
     let keeper = Channel::connect(&node.state.at(dirs::keeper_socket(container))).ok();
     let mut journal =
         Journal::parse(&fs::read(node.state.at(dirs::journal(container))).unwrap_or_default());
-    let Some(plan) = journal.plan.take() else { return finish::forget(&node.state, container) };
+    let Some(plan) = journal.plan.take() else {
+        return finish::forget(&node.state, container, false);
+    };
     let seat = journal.placement.as_ref().and_then(|placement| Seat::find(placement, &node.disks));
 
     // The last agent died before anything ran, and then the scheduler will ask again, or between
@@ -42,14 +46,14 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
     if never_ran || keeper.is_none() && is_recorded(node, container) {
         finish::release(node, container, None).await;
         match seat {
-            Some(seat) if never_ran => leftovers::make_way(node, &plan, seat),
+            Some(seat) if never_ran => leftovers::make_way(node, &plan, seat).await,
             Some(seat) => {
-                node.logs.track(seat.logs, container, plan.user);
+                node.logs.track(seat.logs, container, plan.user.clone());
                 node.logs.finish(container);
             }
             None => {}
         }
-        return finish::forget(&node.state, container);
+        return finish::forget(&node.state, container, !journal.ends.is_empty());
     }
 
     let Some(mut inbox) = node.registry.admit(&plan) else { return };
@@ -60,8 +64,10 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
     tracing::info!(%container, "adopted");
     let node = Arc::clone(node);
     tokio::spawn(async move {
+        let feeder = Feeder::new(&node, &plan, seat);
         let supervisor = Supervisor::new(&node, &plan, cgroup, keeper, journal);
-        let ending = quota::enforce(&node, &plan, seat, supervisor.run(&mut inbox)).await;
+        let life = feeder.accompany(inbox.inlet.take(), None, supervisor.run(&mut inbox, &feeder));
+        let ending = quota::enforce(&node, &plan, seat, life).await;
         Box::pin(finish::collect(&node, &plan, held, ending, inbox)).await;
     });
 }
@@ -79,6 +85,7 @@ fn resume(node: &Node, plan: &Plan, seat: Option<Seat>, journal: &mut Journal) -
     Holdings {
         seat,
         leases: journal.leased.iter().filter_map(lease).collect(),
+        devices: node.devices.resume(std::mem::take(&mut journal.devices)),
         collected: journal.results.take(),
     }
 }

@@ -11,7 +11,8 @@ use heddle_proto::{
     Cause, ContainerId, ExitStatus, Timestamp,
     audit::{Decider, Record, Results},
     daemon::Dir,
-    text, v1,
+    text,
+    v1::{self, deposit_request::Kind},
 };
 
 use super::{
@@ -19,6 +20,7 @@ use super::{
     registry::Inbox,
     seat::Seat,
     verdict::{self, Ending, KeeperFate},
+    warm,
 };
 use crate::{
     dirs::{self, Disk},
@@ -47,6 +49,7 @@ pub async fn collect(
     let results = match held.collected.take() {
         Some(results) => results,
         None if outcome.refusal.is_some() => Results::None,
+        None if let Some(reason) = outcome.results_lost.clone() => Results::Failed { reason },
         None if plan.outputs.is_empty() && outcome.left.is_empty() => Results::None,
         None if plan.outputs.is_empty() => Results::Discarded { files: outcome.left.clone() },
         None => {
@@ -66,6 +69,12 @@ pub async fn collect(
     record(node, plan, held, ending, results).await;
 }
 
+/// Where its command starts.
+pub fn results_root(plan: &Plan, seat: Option<Seat>) -> Option<Root> {
+    let cwd = (!plan.cwd.as_os_str().is_empty()).then(|| Root::Cwd(plan.cwd.clone()));
+    cwd.or(seat.map(|seat| Root::Work(seat.local, plan.container)))
+}
+
 async fn send_results(
     node: &Arc<Node>,
     plan: &Plan,
@@ -73,20 +82,16 @@ async fn send_results(
     inbox: &mut Inbox,
 ) -> Results {
     let container = plan.container;
-    let root = match seat {
-        _ if !plan.cwd.as_os_str().is_empty() => Root::Cwd(plan.cwd.clone()),
-        Some(seat) => Root::Work(seat.local, container),
-        None => return Results::Failed { reason: "its node no longer uses its disk".into() },
-    };
+    let (header, root) = (Kind::Results(container.to_string()), results_root(plan, seat));
     // A stop that came before now was meant for its processes.
-    let _ = inbox.stop.try_recv();
+    while inbox.stop.try_recv().is_ok() {}
     node.registry.update(container, |status| {
         (status.state, status.stuck) = (v1::ContainerState::Collecting.into(), Vec::new());
     });
     let (files, depot) = (&node.tenant_files, &node.depot);
     let results = tokio::select! {
         biased;
-        sent = results::collect(files, depot, &plan.user, container, root, &plan.outputs) => sent,
+        sent = results::collect(files, depot, &plan.user, header, root, &plan.outputs) => sent,
         Some(name) = killer(inbox) => {
             Results::Failed { reason: format!("{name} killed it while they were being sent") }
         }
@@ -110,10 +115,19 @@ pub async fn record(
     node: &Arc<Node>,
     plan: &Plan,
     held: Holdings,
-    ending: Ending,
+    mut ending: Ending,
     results: Results,
 ) {
     let container = plan.container;
+    if plan.warm.is_some() && ending.outcome.tasks.is_none() {
+        // Of a keeper that died, nobody knows which task it had begun.
+        let is_known = ending.keeper == KeeperFate::Reported;
+        ending.outcome.tasks =
+            is_known.then(|| warm::blame_first_task(node, plan, &ending.outcome));
+        let _ = node.note(container, Entry::Ends(node.registry.unaccepted(container))).await;
+    }
+    let has_ends = node.registry.has_unaccepted(container);
+    drop(held.devices);
     let record = Record { results, ..verdict::draw(plan, &node.name, ending, Timestamp::now()) };
     if may_be_down_to_its_files(&record) {
         held.leases.into_iter().for_each(|lease| lease.suspect());
@@ -129,8 +143,11 @@ pub async fn record(
     };
     tokio::join!(vacate(node, plan, held.seat), store);
     node.logs.finish(container);
+    let staged = held.seat.filter(|_| plan.warm.is_some());
+    let staged = staged.map(|seat| (Arc::clone(node), plan.clone(), seat));
     node.on_disk(move |state| {
-        forget(state, container);
+        staged.into_iter().for_each(|(node, plan, seat)| warm::clear(&node, &plan, seat));
+        forget(state, container, has_ends);
         announce(&record);
     })
     .await;
@@ -167,16 +184,19 @@ pub async fn release(node: &Node, container: ContainerId, files: Option<(Disk, F
 }
 
 /// Removes what a later agent would adopt it by.
-pub fn forget(state: &Dir, container: ContainerId) {
+pub fn forget(state: &Dir, container: ContainerId, keep_ends: bool) {
     let _ = fs::remove_file(state.at(dirs::keeper_socket(container)));
-    let _ = fs::remove_file(state.at(dirs::journal(container)));
+    let journal = state.at(dirs::journal(container));
+    if !keep_ends || fs::rename(&journal, state.at(dirs::ends(container))).is_err() {
+        let _ = fs::remove_file(journal);
+    }
 }
 
-/// Every end but a plain exit also goes to the daemon's log, and so to the journal.
+/// Every end but a plain exit or a release also goes to the daemon's log, and so to the journal.
 fn announce(record: &Record) {
     let Record { container, application, user, cause, exit_status, .. } = record;
     let node = record.node.as_ref().map(|node| node.as_str());
-    if let Some(rule) = record.rule.as_deref().map(text::line) {
+    if let Some(rule) = record.rule.as_deref().filter(|_| !record.succeeded()).map(text::line) {
         tracing::warn!(target: "audit", %container, %application, %user, node, %cause, %exit_status, "{container} ended: {rule}");
     }
     if let Some(spared) = record.would_have_killed {

@@ -10,10 +10,12 @@
 //! ```
 
 mod adopt;
+mod confinement;
 mod environment;
 mod finish;
 mod leftovers;
 mod plan;
+mod program;
 mod quota;
 mod registry;
 mod resources;
@@ -22,14 +24,17 @@ mod shell;
 mod start;
 mod supervise;
 mod verdict;
+mod warm;
 
 use std::{fs::File, io, path::PathBuf, sync::Arc};
 
 pub use adopt::adopt_all;
+pub use confinement::Devices;
 use heddle_proto::{ContainerId, Mode, NodeName, audit::Results, daemon::Dir};
 pub use leftovers::{Leftovers, sweep};
 pub use registry::{Event, Handle, Registry};
-pub use start::launch;
+pub use start::{launch, refuse};
+pub use warm::{expire_reports, last_reports};
 
 use crate::{
     Config,
@@ -65,6 +70,7 @@ pub struct Node {
     pub tenant_files: TenantFiles,
     pub depot: Depot,
     pub leftovers: Leftovers,
+    pub devices: Devices,
 }
 
 /// What a container has on the node's disks, which is given back when it ends.
@@ -72,6 +78,7 @@ pub struct Node {
 struct Holdings {
     seat: Option<seat::Seat>,
     leases: Vec<Lease>,
+    devices: confinement::Claim,
     /// Its results, if an earlier agent has sent them.
     collected: Option<Results>,
 }

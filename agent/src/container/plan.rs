@@ -4,14 +4,17 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use heddle_proto::{
     Mode, ParseError, Resources, Signal, Span, Timestamp,
-    audit::{Job, Settings, Warning},
-    v1,
+    audit::{Attempt, Job, Settings, Warning},
+    text, v1,
 };
 
 use crate::{
     cgroup::Controllers,
     config,
-    ipc::{executor::Limits, journal::Plan},
+    ipc::{
+        executor::Limits,
+        journal::{Plan, WarmPlan},
+    },
 };
 
 pub fn settle(
@@ -59,9 +62,24 @@ pub fn settle(
         limit_is_default: launch.default_memory,
         settings,
         allocated: Timestamp(launch.allocated_micros),
-        outputs: spec.outputs.clone(),
+        // A warm container's are collected for each task.
+        outputs: if launch.warm.is_some() { Vec::new() } else { spec.outputs.clone() },
         cwd: OsStr::from_bytes(&spec.cwd).into(),
+        counts: spec.counts.clone(),
+        warm: launch.warm.as_ref().map(|warm| settle_warm(warm, spec)),
     })
+}
+
+fn settle_warm(warm: &v1::Warm, spec: &v1::ContainerSpec) -> WarmPlan {
+    let has_worker = !spec.command.is_empty();
+    let first = |assign: &v1::Assign| {
+        let v1::AssignedTask { index, attempt, task } = assign.tasks.first()?;
+        let item = task.as_ref().filter(|_| !has_worker);
+        let item = item.map(|task| text::words([&task.item], 200).concat());
+        Some(Attempt { job: assign.job.parse().ok()?, index: *index, attempt: *attempt, item })
+    };
+    let born_with = spec.local_resources.iter().map(|it| it.name.clone().into()).collect();
+    WarmPlan { has_worker, born_with, first: warm.first.as_ref().and_then(first) }
 }
 
 #[cfg(test)]

@@ -44,6 +44,8 @@ pub async fn enforce<T>(
 
 async fn await_breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Decision {
     let (started, mut took) = (Instant::now(), Duration::ZERO);
+    // A warm container is first released. From then on, only the task in hand can be at fault.
+    let mut inherited = plan.warm.is_none().then_some(Bytes(0));
     loop {
         // Older containers are looked at less often, and looking never takes a tenth of the time.
         let pause = (started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(took * 10);
@@ -51,15 +53,25 @@ async fn await_breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Decision {
         let has_disk_limit = node.config.containers.work_dir_limit.is_some();
         tokio::time::sleep(if has_disk_limit { pause } else { pause.max(turn) }).await;
         let looked = Instant::now();
-        if let Some(decision) = Box::pin(breach(node, plan, seat)).await {
-            return decision;
+        let (logs, limit) = (logs_size(node, plan, seat).await, plan.settings.log_limit_bytes);
+        let breach =
+            Box::pin(breach(node, plan, seat, logs.saturating_sub(inherited.unwrap_or(logs))));
+        match (breach.await, inherited) {
+            (Some(decision), Some(_)) => return decision,
+            (breach, None) if breach.is_some() || logs > limit.times(0.5) => {
+                let rule =
+                    breach.map_or("its logs reached half of the node's limit".into(), |it| it.rule);
+                node.registry.stop(plan.container, Decision::by_agent(Cause::Released, rule));
+                inherited = Some(logs);
+            }
+            _ => {}
         }
         took = looked.elapsed();
     }
 }
 
-async fn breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Option<Decision> {
-    let (logs, limit) = (logs_size(node, plan, seat).await, plan.settings.log_limit_bytes);
+async fn breach(node: &Arc<Node>, plan: &Plan, seat: Seat, logs: Bytes) -> Option<Decision> {
+    let limit = plan.settings.log_limit_bytes;
     if logs > limit {
         let rule = format!("its logs reached {logs}, beyond the node's log limit of {limit}");
         return Some(Decision::by_agent(Cause::LogLimit, rule));

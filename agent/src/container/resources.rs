@@ -27,7 +27,7 @@ pub async fn localize(
     let failed = |reason: String| {
         Decision::by_agent(Cause::LocalizationFailed, text::line(&text::shorten(&reason, 2000)))
     };
-    check_names(&spec.local_resources).map_err(failed)?;
+    check_names(spec.local_resources.iter().map(|resource| &resource.name)).map_err(failed)?;
     let request = Request {
         container: plan.container,
         user: plan.user.clone(),
@@ -65,12 +65,11 @@ pub async fn localize(
     Ok(leases)
 }
 
-fn check_names(resources: &[v1::LocalResource]) -> Result<(), String> {
+pub fn check_names<'a>(mut names: impl Iterator<Item = &'a Vec<u8>>) -> Result<(), String> {
     let mut taken = HashSet::new();
-    resources.iter().try_for_each(|resource| {
-        let name = OsStr::from_bytes(&resource.name);
-        let fault = if !dirs::is_plain_name(name) || name.len() > 255 || resource.name.contains(&0)
-        {
+    names.try_for_each(|bytes| {
+        let name = OsStr::from_bytes(bytes);
+        let fault = if !dirs::is_plain_name(name) || name.len() > 255 || bytes.contains(&0) {
             "a name is one part of a path, of at most 255 bytes"
         } else if name == dirs::TMP || name == dirs::SCRIPT {
             "Heddle has that name in every work directory"
@@ -90,9 +89,7 @@ mod tests {
     #[test]
     fn a_name_is_plain_free_and_used_once() {
         let check = |names: &[&str]| {
-            let named =
-                |&name: &&str| v1::LocalResource { name: name.into(), ..Default::default() };
-            check_names(&names.iter().map(named).collect::<Vec<_>>())
+            check_names(names.iter().map(|&name| name.into()).collect::<Vec<_>>().iter())
         };
         assert_eq!(check(&["a b", "it's", "50%:#", "данные", "...", "A B"]), Ok(()));
         for name in ["", ".", "..", "a/b", "a/", "/a", "a/.", "a\0", "tmp", "launch_container.sh"] {

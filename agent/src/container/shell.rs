@@ -17,6 +17,40 @@ pub fn command(words: &[Vec<u8>], log_dir: &Path) -> OsResult<Vec<Vec<u8>>> {
     Ok(vec!["/bin/bash".into(), "-c".into(), "--".into(), line])
 }
 
+/// Makes each `{}` in a line one word, read from HEDDLE_ITEM, so that bash never parses an item.
+pub fn refer_to_item(mut line: &[u8]) -> Vec<u8> {
+    // This is quoted both inside and outside of double quotes.
+    const ITEM: &[u8] = br#"${HEDDLE_ITEM+"$HEDDLE_ITEM"}"#;
+    // What each construct that is still open ends with.
+    let (mut result, mut open) = (Vec::new(), Vec::new());
+    while let Some(&byte) = line.first() {
+        let within = open.last().copied();
+        if let Some(rest) = line.strip_prefix(b"{}") {
+            let quote: &[u8] = if within == Some(b'\'') { b"'" } else { b"" };
+            result.extend([quote, ITEM, quote].concat());
+            line = rest;
+            continue;
+        }
+        let mut length = 1;
+        match (within, line) {
+            _ if within == Some(byte) => drop(open.pop()),
+            (Some(b'\''), _) => {}
+            (_, [b'\\', _, ..]) => length = 2,
+            (_, [b'$', b'(', ..]) => {
+                open.push(b')');
+                length = 2;
+            }
+            (Some(b'"'), [b'\'' | b'(', ..]) => {}
+            (_, [b'(', ..]) => open.push(b')'),
+            (_, [b'\'' | b'"' | b'`', ..]) => open.push(byte),
+            _ => {}
+        }
+        result.extend(&line[..length]);
+        line = &line[length..];
+    }
+    result
+}
+
 /// What a placeholder expands to is not expanded again.
 pub fn expand(
     mut text: &[u8],
@@ -77,6 +111,18 @@ mod tests {
     fn other_braces_are_left_alone() {
         let text = r#"echo '{"a":{"b":1}}' {{.Name}} {{}} {{1}} {{A} <LOG_DIR {{A"#;
         assert_eq!(line(&[text]).unwrap(), text);
+    }
+
+    #[test]
+    fn an_item_is_one_word_that_bash_never_reads() {
+        let line = br#"printf '<%s>' {} "a{}" 'b{}' "it's $(printf %s '{}' {})" \'{}"#;
+        for item in ["", "two  words *", "'\"$(exit 1)`x`\\"] {
+            let line = String::from_utf8(refer_to_item(line)).unwrap();
+            let mut bash = std::process::Command::new("bash");
+            let output = bash.args(["-c", &line]).env("HEDDLE_ITEM", item).output().unwrap();
+            let expected = format!("<{item}><a{item}><b{item}><it's {item}{item}><'{item}>");
+            assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+        }
     }
 
     #[test]

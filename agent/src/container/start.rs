@@ -1,7 +1,6 @@
 //! Launches a container: its disks, its resources, and then its keeper.
 
 use std::{
-    env,
     ffi::OsString,
     fs::File,
     io::{self, Seek, Write},
@@ -14,42 +13,27 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_bytes::ByteBuf;
 
 use super::{
-    Holdings, Node, environment, finish, plan, quota,
+    Holdings, Node,
+    confinement::{self, Role},
+    finish, plan, program, quota,
     registry::Inbox,
     resources,
     seat::Seat,
-    shell,
     supervise::{KeeperChannel, Supervisor},
     verdict::Ending,
+    warm::Feeder,
 };
 use crate::{
     dirs,
-    error::{Context, OsError, OsResult},
+    error::Context,
     ipc::{
         Channel, Listener,
         executor::{KeeperFiles, Launch, Request},
         journal::{Entry, Journal, Placement, Plan},
-        keeper::{CacheLink, Decision, Outcome, Refusal, Task},
+        keeper::{CacheLink, Charter, Decision, Outcome, Refusal, Unstarted},
+        tasks::Warm,
     },
 };
-
-/// Why no keeper was started.
-enum Unstarted {
-    Refused(Refusal),
-    Decided(Decision),
-}
-
-impl From<OsError> for Unstarted {
-    fn from(error: OsError) -> Self {
-        Self::Refused(error.into())
-    }
-}
-
-impl From<Decision> for Unstarted {
-    fn from(decision: Decision) -> Self {
-        Self::Decided(decision)
-    }
-}
 
 impl From<Unstarted> for Ending {
     fn from(why: Unstarted) -> Self {
@@ -61,7 +45,16 @@ impl From<Unstarted> for Ending {
     }
 }
 
-pub fn launch(node: &Arc<Node>, mut order: v1::Launch) {
+pub fn launch(node: &Arc<Node>, order: v1::Launch) {
+    begin(node, order, None);
+}
+
+/// Answers a launch with a record, and starts nothing.
+pub fn refuse(node: &Arc<Node>, order: v1::Launch, reason: String) {
+    begin(node, order, Some(Refusal::node(reason)));
+}
+
+fn begin(node: &Arc<Node>, mut order: v1::Launch, refusal: Option<Refusal>) {
     let spec = order.spec.take().unwrap_or_default();
     let plan = match plan::settle(
         &order,
@@ -80,11 +73,18 @@ pub fn launch(node: &Arc<Node>, mut order: v1::Launch) {
     let node = Arc::clone(node);
     tokio::spawn(async move {
         let mut held = Holdings::default();
-        let started = Box::pin(start_keeper(&node, &plan, spec, &mut held, &mut inbox)).await;
+        let started = match refusal {
+            None => {
+                Box::pin(start_keeper(&node, &plan, spec, &mut order, &mut held, &mut inbox)).await
+            }
+            Some(refusal) => Err(refusal.into()),
+        };
         match started {
-            Ok(supervisor) => {
-                let ending = quota::enforce(&node, &plan, held.seat, supervisor.run(&mut inbox));
-                let ending = ending.await;
+            Ok((supervisor, feeder)) => {
+                let rest = order.warm.and_then(|it| it.first).filter(|it| !it.tasks.is_empty());
+                let life =
+                    feeder.accompany(inbox.inlet.take(), rest, supervisor.run(&mut inbox, &feeder));
+                let ending = quota::enforce(&node, &plan, held.seat, life).await;
                 Box::pin(finish::collect(&node, &plan, held, ending, inbox)).await;
             }
             Err(why) => {
@@ -100,9 +100,10 @@ async fn start_keeper<'a>(
     node: &'a Arc<Node>,
     plan: &'a Plan,
     spec: v1::ContainerSpec,
+    order: &mut v1::Launch,
     held: &mut Holdings,
     inbox: &mut Inbox,
-) -> Result<Supervisor<'a>, Unstarted> {
+) -> Result<(Supervisor<'a>, Feeder<'a>), Unstarted> {
     let container = plan.container;
     node.leftovers.await_gone(container.application).await;
     let (for_disk, planned) = (Arc::clone(node), plan.clone());
@@ -128,8 +129,21 @@ async fn start_keeper<'a>(
         node.note(container, Entry::Leased(places)).await.doing("write the container's journal")?;
     }
 
+    let role = Role { master: order.master, warm: plan.warm.is_some() };
+    let confined = confinement::settle(node, plan, &spec, role, &mut held.devices).await?;
     let cwd = (!spec.cwd.is_empty()).then(|| OsString::from_vec(spec.cwd.clone()));
-    write_task(&files.task, &task(node, plan, spec, seat, held)?).doing("pass on the command")?;
+    let mut charter =
+        charter(node, plan, spec, seat, held, order.warm.as_ref(), confined.variables)?;
+    let feeder = Feeder::new(node, plan, Some(seat));
+    let first = order.warm.as_mut().and_then(|warm| warm.first.as_mut());
+    if let Some((warm, first)) = charter.warm.as_mut().zip(first) {
+        warm.first = tokio::select! {
+            biased;
+            Some(stop) = inbox.stop.recv() => return Err(stop.into()),
+            batch = feeder.next_batch(first) => batch,
+        };
+    }
+    write_charter(&files.task, &charter).doing("pass on the command")?;
     let request = Request::Launch(Launch {
         container,
         user: plan.user.clone(),
@@ -137,10 +151,11 @@ async fn start_keeper<'a>(
         local: seat.local,
         logs: seat.logs,
         cwd,
+        confinement: confined.confinement,
     });
     let cgroup = node.executor.ask(request, &files.descriptors()).await;
-    let cgroup = cgroup.map_err(|error| Unstarted::Refused(Refusal::setup(error)))?;
-    Ok(Supervisor::new(node, plan, cgroup, Some(keeper), Journal::default()))
+    let cgroup = cgroup.map_err(Refusal::node)?;
+    Ok((Supervisor::new(node, plan, cgroup, Some(keeper), Journal::default()), feeder))
 }
 
 /// Also connects, so that even a keeper that is quickly done is heard.
@@ -161,39 +176,51 @@ fn open_files(
     Ok((KeeperFiles { listener, task, journal, stdout, stderr }, Channel::connect(&socket)?))
 }
 
-fn task(
+fn charter(
     node: &Node,
     plan: &Plan,
-    mut spec: v1::ContainerSpec,
+    spec: v1::ContainerSpec,
     seat: Seat,
     held: &Holdings,
-) -> OsResult<Task> {
-    let whitelist = node.config.containers.env_whitelist.iter();
-    let inherited = whitelist.filter_map(|name| Some((name.clone(), env::var_os(name)?))).collect();
-    let placement = seat.placement(&node.disks);
-    let environment = environment::build(plan, &spec, &node.name, &placement, inherited)?;
-    if spec.shell {
-        spec.command =
-            shell::command(&spec.command, &placement.logs.join(dirs::logs(plan.container)))?;
+    warm: Option<&v1::Warm>,
+    fixed: Vec<(String, Vec<u8>)>,
+) -> Result<Charter, Refusal> {
+    let join = |(name, value): (String, Vec<u8>)| [name.into_bytes(), value].join(&b'=').into();
+    let variables: Vec<ByteBuf> = fixed.into_iter().map(join).collect();
+    let has_program = plan.warm.as_ref().is_none_or(|warm| warm.has_worker);
+    let program = has_program.then(|| program::of(node, plan, seat, &spec)).transpose();
+    let mut program = program.map_err(Refusal::setup)?;
+    if let Some(program) = &mut program {
+        variables.iter().for_each(|variable| program.fix(variable));
+        warm.iter().for_each(|_| program.fix(b"HEDDLE_WORKER=1"));
     }
+    let warm = warm.map(|warm| Warm {
+        max_tasks: warm.max_tasks.into(),
+        max_pids: plan.limits.max_pids,
+        virtual_limit: plan.settings.virtual_limit_bytes,
+        observe_only: plan.settings.observe_only,
+        variables,
+        first: None,
+    });
     let links = spec.local_resources.into_iter().zip(&held.leases).map(|(resource, lease)| {
         CacheLink { name: OsString::from_vec(resource.name), place: lease.place() }
     });
-    Ok(Task {
-        environment,
-        command: spec.command.into_iter().map(ByteBuf::from).collect(),
-        stdin: spec.stdin,
+    Ok(Charter {
+        program,
+        secrets: spec.secrets.into_iter().filter(|_| has_program).map(Into::into).collect(),
+        stdin: spec.stdin && warm.is_none(),
         grace: plan.settings.grace.0,
         term_first: plan.settings.term_first,
-        timeout: plan.settings.timeout,
+        timeout: plan.settings.timeout.filter(|_| warm.is_none()),
         log_limit: plan.settings.log_limit_bytes,
         links: links.collect(),
+        warm,
     })
 }
 
-fn write_task(mut file: &File, task: &Task) -> io::Result<()> {
+fn write_charter(mut file: &File, charter: &Charter) -> io::Result<()> {
     let mut encoded = Vec::new();
-    ciborium::into_writer(task, &mut encoded).map_err(io::Error::other)?;
+    ciborium::into_writer(charter, &mut encoded).map_err(io::Error::other)?;
     file.write_all(&encoded)?;
     file.rewind()
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    future, io,
+    future, io, mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -17,6 +17,7 @@ use super::{
     Node,
     registry::Inbox,
     verdict::{Ending, KeeperFate, runaway_rule},
+    warm::{self, Feeder},
 };
 use crate::{
     cgroup::Cgroup,
@@ -26,6 +27,7 @@ use crate::{
         executor::CgroupId,
         journal::{Entry, Journal, Plan},
         keeper::{Decision, Order, Outcome, Phase, Report, Status, VERSION},
+        tasks::{News, Session},
     },
     monitor::{Finding, Thresholds, Watch},
 };
@@ -41,6 +43,8 @@ pub struct Supervisor<'a> {
     /// The first decision to end the container, and whether its grace is over.
     kill: Option<(Decision, bool)>,
     spared: Option<Spared>,
+    /// A recall whose answer has not come.
+    recall: Option<Session>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -69,15 +73,16 @@ impl<'a> Supervisor<'a> {
             watch: Watch::new(thresholds, Instant::now()),
             kill: journal.decision.map(|decision| (decision, false)),
             spared: journal.spared,
+            recall: None,
         }
     }
 
     /// Returns when the container is empty.
-    pub async fn run(mut self, inbox: &mut Inbox) -> Ending {
+    pub async fn run(mut self, inbox: &mut Inbox, feeder: &Feeder<'_>) -> Ending {
         let mut connection = self.first_connection.take();
         let saw_keeper = connection.is_some();
         while let Some(channel) = connection {
-            match self.converse(channel, inbox).await {
+            match self.converse(channel, inbox, feeder).await {
                 Ok(outcome) => return Ending { spared: self.spared, ..Ending::reported(outcome) },
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::error!(container = %self.plan.container, "cannot understand its keeper: {error}");
@@ -108,22 +113,38 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    async fn converse(&mut self, channel: KeeperChannel, inbox: &mut Inbox) -> io::Result<Outcome> {
+    async fn converse(
+        &mut self,
+        channel: KeeperChannel,
+        inbox: &mut Inbox,
+        feeder: &Feeder<'_>,
+    ) -> io::Result<Outcome> {
         let keeper = AsyncChannel::new(channel)?;
         self.watch.forget_question();
         // A kill that was begun is finished, and a wake that came before we listened is not missed.
-        let mut order = self.kill_order();
+        let mut order = self.kill_order().or(self.recall.map(Order::Recall));
         inbox.wake.notify_one();
         loop {
             // If the keeper has gone, its last words are still there to be read.
             if let Some(order) = order {
-                let _ = keeper.send(&order, &[]).await;
+                let _ = keeper.send_any(&order).await;
             }
             order = tokio::select! {
                 biased;
                 report = keeper.receive() => match report? {
                     Report::Ended(outcome) => return Ok(*outcome),
-                    Report::Status(status) => self.on_status(status)?,
+                    Report::Status(mut status) => {
+                        let bulk = status.bulk.take();
+                        feeder.bulk.send_if_modified(|known| mem::replace(known, bulk) != *known);
+                        self.on_status(status)?
+                    }
+                    Report::Tasks(news) => {
+                        self.recall.take_if(|asked| news.recalled.is_some_and(|(it, _)| it == *asked));
+                        self.watch.next_task(Instant::now());
+                        let heard = |task: &_| feeder.staging.release(task);
+                        warm::report(self.node, self.plan.container, news, heard);
+                        None
+                    }
                     Report::Reading(reading) => self.watch.on_reading(reading, Instant::now()).and_then(|finding| self.on_finding(finding)),
                     Report::Output(size) => {
                         inbox.progress.send_modify(|progress| progress.output = size);
@@ -137,7 +158,12 @@ impl<'a> Supervisor<'a> {
                 () = inbox.wake.notified() => self.read_meter(),
                 Some(decision) = inbox.stop.recv() => self.decide(decision, false),
                 () = at(self.watch.next_reading()) => self.read_meter().or_else(|| self.measure()),
-                Some(order) = inbox.orders.recv() => Some(order),
+                Some(order) = inbox.orders.recv() => {
+                    if let Order::Recall(session) = order {
+                        self.recall = Some(session);
+                    }
+                    Some(order)
+                }
             };
         }
     }
@@ -173,7 +199,7 @@ impl<'a> Supervisor<'a> {
         Ok(status
             .log_full
             .then(rule)
-            .and_then(|rule| self.decide(decision(Cause::LogLimit, Decider::Agent, rule), false)))
+            .and_then(|rule| self.decide(Decision::by_agent(Cause::LogLimit, rule), false)))
     }
 
     fn read_meter(&mut self) -> Option<Order> {
@@ -215,7 +241,7 @@ impl<'a> Supervisor<'a> {
         };
         if !settings.observe_only {
             return self.decide(
-                decision(cause, by, rule),
+                Decision { cause, by, rule, at: Timestamp::now() },
                 matches!(finding, Finding::OverCeiling(_) | Finding::Runaway(_)),
             );
         }
@@ -230,6 +256,9 @@ impl<'a> Supervisor<'a> {
 
     /// The keeper holds the decision before it signals, and so outlives us with it.
     fn decide(&mut self, decision: Decision, hurry: bool) -> Option<Order> {
+        if decision.cause == Cause::Released && self.plan.warm.is_some() {
+            return Some(Order::Release(decision));
+        }
         match &mut self.kill {
             Some((_, hurried)) if *hurried || !hurry => return None,
             Some((_, hurried)) => *hurried = true,
@@ -269,21 +298,17 @@ impl<'a> Supervisor<'a> {
         let container = self.plan.container;
         let cgroup =
             self.node.containers_cgroup.as_ref().map(|parent| parent.join(container.to_string()));
-        let outcome = self
-            .node
-            .on_disk(move |state| {
-                let outcome = Journal::parse(
-                    &fs::read(state.at(dirs::journal(container))).unwrap_or_default(),
-                )
-                .outcome;
-                if let Some(Ok(cgroup)) =
-                    cgroup.filter(|_| outcome.is_none()).as_deref().map(Cgroup::open)
-                {
-                    cgroup.await_empty(Duration::from_secs(2));
-                }
-                outcome
-            })
-            .await;
+        let read = move |state: &heddle_proto::daemon::Dir| {
+            let bytes = fs::read(state.at(dirs::journal(container))).unwrap_or_default();
+            let journal = Journal::parse(&bytes);
+            let cgroup = cgroup.filter(|_| journal.outcome.is_none());
+            if let Some(Ok(cgroup)) = cgroup.as_deref().map(Cgroup::open) {
+                cgroup.await_empty(Duration::from_secs(2));
+            }
+            journal
+        };
+        let Journal { outcome, ends, .. } = self.node.on_disk(read).await;
+        warm::report(self.node, container, News { ends, recalled: None }, |_| {});
         if let Some(outcome) = outcome {
             return Ending { spared: self.spared, ..Ending::reported(outcome) };
         }
@@ -304,10 +329,6 @@ impl<'a> Supervisor<'a> {
             keeper: if saw_keeper { KeeperFate::Died } else { KeeperFate::Missing },
         }
     }
-}
-
-fn decision(cause: Cause, by: Decider, rule: String) -> Decision {
-    Decision { cause, by, rule, at: Timestamp::now() }
 }
 
 /// A time that has come is not left to the timer, which would round it up to a millisecond.

@@ -3,7 +3,8 @@
 //! A packet arrives whole or not at all, so a peer that dies or stops never leaves half a message.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
+    fs::File,
+    io::{self, IoSlice, IoSliceMut, Read, Seek, Write},
     marker::PhantomData,
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -12,6 +13,7 @@ use std::{
 };
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -21,6 +23,9 @@ use tokio::io::{Interest, unix::AsyncFd};
 
 /// Just under the kernel's default socket buffer.
 const MAX_MESSAGE: usize = 200 << 10;
+/// A larger message between the agent and a keeper travels in a file.
+const MAX_UNSPILLED: usize = 32 << 10;
+const MAX_SPILLED: u64 = 64 << 20;
 const MAX_DESCRIPTORS: usize = 8;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
@@ -50,14 +55,27 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
 
 impl<Out: Serialize, In: DeserializeOwned, Socket: AsFd> Channel<Out, In, Socket> {
     pub fn send(&self, message: &Out, descriptors: &[BorrowedFd]) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        ciborium::into_writer(message, &mut bytes).map_err(io::Error::other)?;
+        self.send_packet(&encode(message)?, descriptors)
+    }
+
+    /// For a message of any size, which only [`Self::receive_any`] can read.
+    pub fn send_any(&self, message: &Out) -> io::Result<()> {
+        let bytes = encode(message)?;
+        if bytes.len() <= MAX_UNSPILLED {
+            return self.send_packet(&bytes, &[]);
+        }
+        let mut file = File::from(memfd_create(c"message", MemfdFlags::CLOEXEC)?);
+        file.write_all(&bytes).and_then(|()| file.rewind())?;
+        self.send_packet(&[0], &[file.as_fd()])
+    }
+
+    fn send_packet(&self, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(descriptors));
         }
-        net::sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?;
+        net::sendmsg(&self.socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
         Ok(())
     }
 
@@ -69,6 +87,20 @@ impl<Out: Serialize, In: DeserializeOwned, Socket: AsFd> Channel<Out, In, Socket
 
     /// Fails with `UnexpectedEof` once the peer is gone and all that it sent has been read.
     pub fn receive(&self) -> io::Result<(In, Vec<OwnedFd>)> {
+        let (bytes, descriptors) = self.receive_packet()?;
+        Ok((decode(&bytes)?, descriptors))
+    }
+
+    pub fn receive_any(&self) -> io::Result<In> {
+        let (mut bytes, mut descriptors) = self.receive_packet()?;
+        if let Some(file) = descriptors.pop() {
+            bytes.clear();
+            File::from(file).take(MAX_SPILLED).read_to_end(&mut bytes)?;
+        }
+        decode(&bytes)
+    }
+
+    fn receive_packet(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let flags = RecvFlags::PEEK | RecvFlags::TRUNC;
         let (_, length) = past_reset(|| net::recv(&self.socket, &mut [0u8; 0], flags))?;
         if length == 0 {
@@ -90,8 +122,14 @@ impl<Out: Serialize, In: DeserializeOwned, Socket: AsFd> Channel<Out, In, Socket
             _ => Vec::new(),
         });
         let descriptors = descriptors.collect();
-        Ok((decode(&bytes)?, descriptors))
+        Ok((bytes, descriptors))
     }
+}
+
+fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(message, &mut bytes).map_err(io::Error::other)?;
+    Ok(bytes)
 }
 
 pub(super) fn decode<T: DeserializeOwned>(packet: &[u8]) -> io::Result<T> {
@@ -127,8 +165,12 @@ impl<Out: Serialize, In: DeserializeOwned> AsyncChannel<Out, In> {
         self.0.socket.async_io(Interest::WRITABLE, |_| self.0.send(message, descriptors)).await
     }
 
+    pub async fn send_any(&self, message: &Out) -> io::Result<()> {
+        self.0.socket.async_io(Interest::WRITABLE, |_| self.0.send_any(message)).await
+    }
+
     pub async fn receive(&self) -> io::Result<In> {
-        Ok(self.0.socket.async_io(Interest::READABLE, |_| self.0.receive()).await?.0)
+        self.0.socket.async_io(Interest::READABLE, |_| self.0.receive_any()).await
     }
 }
 
@@ -150,6 +192,15 @@ impl Listener {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_message_may_be_larger_than_any_packet() {
+        let (ours, theirs) = Channel::<String, ()>::pair().unwrap();
+        for message in ["small".to_owned(), "large".repeat(1 << 20)] {
+            ours.send_any(&message).unwrap();
+            assert!(theirs.receive_any().unwrap() == message);
+        }
+    }
 
     #[test]
     fn last_words_survive_a_peer_that_left_messages_unread() {

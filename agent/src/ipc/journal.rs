@@ -1,9 +1,11 @@
 //! A live container's journal: what a later agent needs in order to adopt it or explain its end.
 //!
 //! It is a sequence of CBOR values, appended to by both the agent and the keeper. It is removed
-//! once the audit record is durable. It holds no credential, and no value from the environment.
+//! once the audit record is durable, or for a warm container a little later.
+//! It holds no credential, and no value from the environment.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, Write},
     path::PathBuf,
@@ -11,12 +13,13 @@ use std::{
 
 use heddle_proto::{
     ContainerId, Timestamp, UserName,
-    audit::{Job, Results, Settings, Spared},
+    audit::{Attempt, Job, Results, Settings, Spared},
 };
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::{
-    executor::{Limits, Place},
+    executor::{Limits, Place, Units},
     keeper::{Decision, Outcome},
     walk::raw_path,
 };
@@ -37,6 +40,20 @@ pub struct Plan {
     /// Empty if the command starts in its work directory.
     #[serde(default, with = "raw_path")]
     pub cwd: PathBuf,
+    /// What it holds of the countable resources.
+    #[serde(default)]
+    pub counts: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub warm: Option<WarmPlan>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WarmPlan {
+    pub has_worker: bool,
+    /// The names of the resources that it was launched with.
+    pub born_with: Vec<ByteBuf>,
+    /// The task that it was launched for.
+    pub first: Option<Attempt>,
 }
 
 /// A container's local and log directory. By path, since a restart may find the settings changed.
@@ -54,10 +71,13 @@ pub enum Entry {
     Planned(Box<Plan>),
     Placed(Placement),
     Leased(Vec<Place>),
+    Devices(Units),
     /// The keeper is about to start the command, so it must not be started again.
     Starting,
     Spared(Spared),
     Decided(Decision),
+    /// The encoded ends of the tasks that the scheduler had not accepted.
+    Ends(Vec<ByteBuf>),
     Ended(Box<Outcome>),
     /// Its work directory may be gone, so its results must not be collected again.
     Collected(Results),
@@ -77,7 +97,9 @@ pub struct Journal {
     pub plan: Option<Plan>,
     pub placement: Option<Placement>,
     pub leased: Vec<Place>,
+    pub devices: Units,
     pub started: bool,
+    pub ends: Vec<ByteBuf>,
     pub spared: Option<Spared>,
     pub decision: Option<Decision>,
     pub outcome: Option<Outcome>,
@@ -94,6 +116,8 @@ impl Journal {
                 Entry::Placed(placement) => journal.placement = Some(placement),
                 Entry::Leased(places) => journal.leased = places,
                 Entry::Collected(results) => journal.results = Some(results),
+                Entry::Devices(units) => journal.devices = units,
+                Entry::Ends(ends) => journal.ends = ends,
                 Entry::Starting => journal.started = true,
                 Entry::Spared(spared) => journal.spared = Some(spared),
                 Entry::Decided(decision) => journal.decision = journal.decision.or(Some(decision)),

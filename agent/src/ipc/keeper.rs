@@ -9,13 +9,16 @@ use heddle_proto::{
     Bytes, Cause, Signal, Span, Timestamp,
     audit::{
         Decider, Evidence, ExitedProcess, LaunchFailure, OutputSize, OutsideSignal, Process,
-        ProcessEnd, Sample, Sender, Timeline,
+        ProcessEnd, Sample, Sender, Tasks, Timeline,
     },
 };
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::executor::Place;
+use super::{
+    executor::{Place, Secret},
+    tasks::{Batch, Bulk, News, Session, Warm},
+};
 
 pub const VERSION: u32 = 1;
 
@@ -24,10 +27,11 @@ pub const MAX_INPUT: usize = 64 << 10;
 
 /// What a keeper is born to run. It is never stored, since the environment may hold secrets.
 #[derive(Serialize, Deserialize)]
-pub struct Task {
-    pub command: Vec<ByteBuf>,
-    /// Each is `NAME=value`.
-    pub environment: Vec<ByteBuf>,
+pub struct Charter {
+    /// The command, or a warm container's worker. Without one, each task is a process.
+    pub program: Option<Program>,
+    pub warm: Option<Warm>,
+    pub secrets: Vec<Secret>,
     pub stdin: bool,
     pub grace: Duration,
     pub term_first: bool,
@@ -37,6 +41,22 @@ pub struct Task {
     pub links: Vec<CacheLink>,
 }
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Program {
+    pub command: Vec<ByteBuf>,
+    /// Each is `NAME=value`.
+    pub environment: Vec<ByteBuf>,
+}
+
+impl Program {
+    /// Sets a `NAME=value`, whatever the job asked for.
+    pub fn fix(&mut self, variable: &[u8]) {
+        let name = variable.split_inclusive(|&byte| byte == b'=').next().unwrap_or(variable);
+        self.environment.retain(|other| !other.starts_with(name));
+        self.environment.push(ByteBuf::from(variable));
+    }
+}
+
 /// A cache entry, and its name in the work directory.
 #[derive(Serialize, Deserialize)]
 pub struct CacheLink {
@@ -44,7 +64,7 @@ pub struct CacheLink {
     pub place: Place,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Order {
     /// Answered with a reading.
     Measure(Question),
@@ -58,6 +78,14 @@ pub enum Order {
     AwaitOutput,
     /// Answered once the bytes have been written.
     Input { offset: u64, data: ByteBuf, end: bool },
+    /// Queues tasks, and forgets the ends up to the number `accepted`.
+    Assign { accepted: u64, batch: Option<Box<Batch>> },
+    /// Drops the queue. Answered with news.
+    Recall(Session),
+    /// Drops the queue, and ends the container after the task in hand.
+    Release(Decision),
+    /// Answers a status that has a `bulk`.
+    Deposited { number: u64, result: Result<(), String> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,6 +95,7 @@ pub enum Report {
     Reading(Reading),
     Output(OutputSize),
     Input(InputProgress),
+    Tasks(News),
     Ended(Box<Outcome>),
 }
 
@@ -105,11 +134,12 @@ impl Decision {
 pub struct Status {
     pub version: u32,
     pub started: Timestamp,
-    /// The first process's pid on the node.
+    /// The first process's pid on the node, or 0 where each task is another.
     pub pid: u32,
     pub phase: Phase,
     /// Output beyond the log limit is being dropped.
     pub log_full: bool,
+    pub bulk: Option<Bulk>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,14 +164,38 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// For what is the job's own fault.
     pub fn setup(reason: impl ToString) -> Self {
         Self { kind: LaunchFailure::Setup, reason: reason.to_string() }
+    }
+
+    pub fn node(reason: impl ToString) -> Self {
+        Self { kind: LaunchFailure::Node, reason: reason.to_string() }
     }
 }
 
 impl From<crate::error::OsError> for Refusal {
     fn from(error: crate::error::OsError) -> Self {
-        Self::setup(error)
+        Self::node(error)
+    }
+}
+
+/// Why a container, or a task, was not started.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Unstarted {
+    Refused(Refusal),
+    Decided(Decision),
+}
+
+impl<T: Into<Refusal>> From<T> for Unstarted {
+    fn from(refusal: T) -> Self {
+        Self::Refused(refusal.into())
+    }
+}
+
+impl From<Decision> for Unstarted {
+    fn from(decision: Decision) -> Self {
+        Self::Decided(decision)
     }
 }
 
@@ -163,6 +217,20 @@ pub struct Outcome {
     pub observed: Option<Observed>,
     /// The first few things that the command left in its work directory.
     pub left: Vec<String>,
+    /// For a warm container. If it ended on a task, all of the above is that task's.
+    pub tasks: Option<Tasks>,
+    /// The job of its last task.
+    pub job: Option<TaskJob>,
+    /// What was wrong with the first process's exit, whatever its code.
+    pub untimely: Option<String>,
+    /// Why its last task's results were not kept.
+    pub results_lost: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskJob {
+    pub command: Vec<String>,
+    pub timeout: Option<Span>,
 }
 
 /// From the cgroup's `memory.events`.
@@ -178,6 +246,7 @@ pub struct OomEvents {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Observed {
+    pub sum: Bytes,
     pub peak_sum: Bytes,
     pub peak_single: Bytes,
     pub shared: bool,

@@ -5,6 +5,7 @@ pub mod executor;
 pub mod journal;
 pub mod keeper;
 mod scrutiny;
+pub mod tasks;
 pub mod walk;
 
 pub use channel::{AsyncChannel, Channel, Listener};

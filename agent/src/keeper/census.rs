@@ -50,17 +50,17 @@ pub struct Member {
 }
 
 /// The first word after `key` in a file of `key: value` lines.
-fn field<'a>(file: &'a str, key: &str) -> Option<&'a str> {
+pub fn field<'a>(file: &'a str, key: &str) -> Option<&'a str> {
     file.lines()
         .find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.split_whitespace().next())
 }
 
-fn kilobytes(file: &str, key: &str) -> Bytes {
+pub fn kilobytes(file: &str, key: &str) -> Bytes {
     Bytes(field(file, key).and_then(|amount| amount.parse().ok()).unwrap_or(0u64) << 10)
 }
 
 /// A process's name may be any bytes, which must not hide the rest of the file.
-fn read(thread: i32, file: &str) -> io::Result<String> {
+pub fn read(thread: i32, file: &str) -> io::Result<String> {
     fs::read(format!("/proc/{thread}/{file}"))
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }

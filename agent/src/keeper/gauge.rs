@@ -14,8 +14,11 @@ use nix::time::ClockId;
 
 use super::census::{self, Identity, Member};
 use crate::{
-    cgroup::Cgroup,
-    ipc::keeper::{Question, Reading},
+    cgroup::{Cgroup, Counters},
+    ipc::{
+        executor::CgroupId,
+        keeper::{Question, Reading},
+    },
     monitor::Meter,
     probe::Traces,
 };
@@ -28,13 +31,15 @@ const BASELINE_LIFE: Duration = Duration::from_secs(5);
 pub struct Gauge<'a> {
     limit: Bytes,
     cgroup: Option<&'a Cgroup>,
-    traces: Option<&'a Traces>,
+    traces: Option<(&'a Traces, CgroupId)>,
     /// The latest estimate, and the CPU time that the container had used before it.
     last: Option<(Bytes, CpuUse)>,
     baseline: Option<Baseline>,
     /// The members as the latest reading found them, if it was over its threshold.
     pub confirmed: Option<Vec<Member>>,
     pub highest: Bytes,
+    /// The most address space that a reading found.
+    pub widest: Bytes,
     pub history: Vec<Sample>,
     pub last_within_limit: Option<Timestamp>,
     pub first_over_limit: Option<Timestamp>,
@@ -88,7 +93,11 @@ fn settle(earlier: &[Member], mut later: Vec<Member>) -> Vec<Member> {
 }
 
 impl<'a> Gauge<'a> {
-    pub fn new(limit: Bytes, cgroup: Option<&'a Cgroup>, traces: Option<&'a Traces>) -> Self {
+    pub fn new(
+        limit: Bytes,
+        cgroup: Option<&'a Cgroup>,
+        traces: Option<(&'a Traces, CgroupId)>,
+    ) -> Self {
         Self {
             limit,
             cgroup,
@@ -97,10 +106,16 @@ impl<'a> Gauge<'a> {
             baseline: None,
             confirmed: None,
             highest: Bytes(0),
+            widest: Bytes(0),
             history: Vec::new(),
             last_within_limit: None,
             first_over_limit: None,
         }
+    }
+
+    /// For the start of another task.
+    pub fn forget(&mut self) {
+        *self = Self::new(self.limit, self.cgroup, self.traces);
     }
 
     pub fn measure(&mut self, question: Question) -> Reading {
@@ -117,16 +132,17 @@ impl<'a> Gauge<'a> {
         }
         let (virtual_total, virtual_settled) =
             question.virtual_poll.map(address_space).unwrap_or_default();
+        self.widest = self.widest.max(virtual_total);
         Reading { usage, virtual_total, virtual_settled }
     }
 
     pub fn meter(&self) -> Option<Meter> {
-        self.traces?.meter(self.cgroup?.id().ok()?)
+        self.traces.and_then(|(traces, cgroup)| traces.meter(cgroup))
     }
 
     /// Growing takes CPU time, so a container that has had none needs no census.
     fn estimate_unless_idle(&mut self, question: Question) -> Bytes {
-        let cpu = self.cgroup.and_then(Cgroup::cpu);
+        let cpu = self.cgroup.and_then(|cgroup| Counters::new(cgroup).cpu());
         let unchanged = self.last.filter(|&(usage, then)| {
             question.routine && Some(then) == cpu && usage <= question.threshold
         });
@@ -146,7 +162,7 @@ impl<'a> Gauge<'a> {
         // The census may hold a fork that the probes have yet to see, and the sum shared memory.
         let counted = meter.sum.min(members.iter().map(|member| member.memory.anonymous).sum());
         // Each count may be off, both at the fork and now.
-        let doubt = self.traces?.count_error.times(2.0 * members.len() as f64);
+        let doubt = self.traces?.0.count_error.times(2.0 * members.len() as f64);
         (counted.saturating_sub(meter.inherited + doubt) > threshold).then_some(members)
     }
 

@@ -1,4 +1,4 @@
-//! Feeds the command's standard input, one piece at a time and each byte once.
+//! Feeds the command's standard input or a worker's pipe, one piece at a time and each byte once.
 
 use std::{
     io::{self, PipeWriter, Write},
@@ -32,6 +32,17 @@ impl Input {
             Some(_) => {}
         }
         self.write()
+    }
+
+    /// Adds to what is pending.
+    pub fn append(&mut self, data: Vec<u8>, end: bool) {
+        self.pending.extend(data);
+        self.ending |= end;
+        self.write();
+    }
+
+    pub fn pending(&self) -> usize {
+        self.pending.len()
     }
 
     /// The pipe, while there are bytes that it has had no room for.

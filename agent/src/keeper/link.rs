@@ -7,14 +7,17 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::fs::MetadataExt,
     },
+    time::Duration,
 };
 
 use nix::poll::{PollFd, PollFlags, poll};
+use rustix::net::{Shutdown, shutdown};
 
 use crate::ipc::{
     Channel, Listener,
     journal::Entry,
     keeper::{Order, Outcome, Report},
+    tasks::News,
 };
 
 pub struct Link<'a> {
@@ -24,7 +27,7 @@ pub struct Link<'a> {
 
 impl<'a> Link<'a> {
     pub fn new(listener: &'a Listener) -> Self {
-        Self { listener, agent: None }
+        Self { listener, agent: listener.accept().ok() }
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -37,32 +40,48 @@ impl<'a> Link<'a> {
     }
 
     pub fn receive(&mut self) -> Option<Order> {
-        match self.agent.as_ref()?.receive() {
-            Ok((order, _)) => return Some(order),
+        match self.agent.as_ref()?.receive_any() {
+            Ok(order) => return Some(order),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => self.agent = None,
         }
         None
     }
 
-    /// An agent that cannot keep up is cut off. It connects again, and is told how things stand.
+    pub fn is_connected(&self) -> bool {
+        self.agent.is_some()
+    }
+
+    /// Whether the agent has read most of what it was sent.
+    pub fn has_room(&self) -> bool {
+        self.agent.as_ref().is_some_and(|it| it.wait(PollFlags::POLLOUT, Some(Duration::ZERO)))
+    }
+
+    /// An agent that cannot keep up hears no more, though its orders still count. It connects
+    /// again, and is told how things stand.
     pub fn send(&mut self, report: &Report) {
-        self.agent.take_if(|agent| agent.send(report, &[]).is_err());
+        if let Some(agent) = self.agent.as_ref().filter(|agent| agent.send_any(report).is_err()) {
+            let _ = shutdown(agent, Shutdown::Write);
+        }
     }
 
     /// Tells the agent, and leaves the outcome in the journal in case it is not there to hear.
     /// If the disk will not take it, we stay to repeat it until the agent removes the journal.
-    pub fn deliver(mut self, outcome: Outcome, journal: &File) {
-        let report = Report::Ended(Box::new(outcome.clone()));
+    pub fn deliver(mut self, outcome: Outcome, news: News, journal: &File) {
+        let has_ends = !news.ends.is_empty();
+        // They must be on disk by the time that the record is.
+        let ends_noted = !has_ends || Entry::Ends(news.ends.clone()).append_to(journal).is_ok();
+        let reports = [Report::Tasks(news), Report::Ended(Box::new(outcome.clone()))];
+        let reports = &reports[usize::from(!has_ends)..];
         self.accept();
-        self.send(&report);
-        if Entry::Ended(Box::new(outcome)).append_to(journal).is_ok() {
+        reports.iter().for_each(|report| self.send(report));
+        if ends_noted && Entry::Ended(Box::new(outcome)).append_to(journal).is_ok() {
             return;
         }
         while journal.metadata().is_ok_and(|journal| journal.nlink() > 0) {
             let _ = poll(&mut [PollFd::new(self.listener.0.as_fd(), PollFlags::POLLIN)], 1000u16);
             if self.accept() {
-                self.send(&report);
+                reports.iter().for_each(|report| self.send(report));
             }
         }
     }

@@ -1,79 +1,52 @@
 //! The keeper: one small process for each container, init of its namespaces and outside its limits.
 //!
-//! It starts the command, stores its output, measures it, runs the kill sequence and records the
-//! end. It outlives the agent and the executor, so a restart of either loses nothing.
+//! It starts the command, or task after task, stores their output, measures them, runs the kill
+//! sequence and records the end. It outlives the agent and the executor, so a restart of either
+//! loses nothing.
 
+mod baseline;
 mod census;
 mod evidence;
 mod folders;
 mod gauge;
 mod input;
 mod kill;
+mod launch;
 mod link;
 mod output;
 mod sandbox;
 mod script;
 mod supervise;
-mod task;
+mod tasks;
 mod tenant;
+mod ward;
 
-use std::{fs::File, io::BufReader, path::PathBuf};
+use std::{fs::File, io::BufReader, os::fd::AsFd};
 
-use caps::{CapSet, Capability, CapsHashSet};
-use heddle_proto::{Timestamp, daemon::Dir};
 use nix::{
-    sched::CloneFlags,
     sys::prctl,
-    unistd::{Gid, Pid, Uid, setpgid},
+    unistd::{Pid, setpgid},
 };
 
-pub use self::tenant::Tenant;
-use self::{census::HostPids, evidence::Witness, folders::Home, link::Link, supervise::Keeper};
+use self::{
+    census::HostPids, evidence::Witness, input::Input, launch::Launcher, link::Link,
+    output::Output, supervise::Keeper, tasks::Series, ward::Ward,
+};
+pub use self::{
+    sandbox::Site,
+    tenant::{Admission, Rules, Tenant},
+};
 use crate::{
     cgroup::Cgroup,
-    config::Policy,
-    dirs::Disk,
-    error::{Context, OsError, OsResult},
+    error::{Context, OsResult},
     ipc::{
         executor::{KeeperFiles, Launch},
         journal::Entry,
-        keeper::{Outcome, Refusal, Task},
+        keeper::{Charter, Outcome, Refusal},
+        tasks::News,
     },
     probe::Traces,
 };
-
-/// What all of a node's keepers have in common. It comes from the executor, never from the agent.
-pub struct Site {
-    pub state_dir: PathBuf,
-    pub local_dirs: Vec<PathBuf>,
-    pub log_dirs: Vec<PathBuf>,
-    /// Directories that a container sees as empty, but for its own.
-    pub hidden: Vec<PathBuf>,
-    /// Work directories outlast their containers, for their tenants to look into.
-    pub keeps_work_dirs: bool,
-    pub policy: Policy,
-    pub agent_uid: u32,
-    /// The executor's ids, which a new user namespace no longer shows.
-    pub owner: (Uid, Gid),
-    pub namespaces: CloneFlags,
-}
-
-impl Site {
-    pub fn open_local(&self, disk: Disk) -> OsResult<Dir> {
-        open_disk(&self.local_dirs, disk)
-    }
-
-    pub fn open_logs(&self, disk: Disk) -> OsResult<Dir> {
-        open_disk(&self.log_dirs, disk)
-    }
-}
-
-/// By path, since only what was opened in a mount namespace can be mounted there.
-fn open_disk(paths: &[PathBuf], disk: Disk) -> OsResult<Dir> {
-    let path =
-        paths.get(disk.0).ok_or_else(|| OsError::new("open a disk", "the node has no such"))?;
-    Dir::open(path).doing(format_args!("open {}", path.display()))
-}
 
 /// A keeper's whole life, in a process that the executor has just forked.
 pub fn run(
@@ -87,60 +60,61 @@ pub fn run(
     // A Ctrl-C that is meant for the executor must not reach its keepers.
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
 
-    let KeeperFiles { listener, task, journal, stdout, stderr } = files;
-    let mut link = Link::new(listener);
-    let start = || -> Result<(Keeper, Home), Refusal> {
-        let host_pids = HostPids::open()?;
-        sandbox::map_own_ids(site)?;
-        let tenant = Tenant::admit(&launch.user, site)?;
-        let task = read_task(task)?;
-        let home = sandbox::build(site, launch, &task.links, &tenant)?;
-        let localized = Timestamp::now();
-        let open = |log: &File| log.try_clone().doing("open the command's logs");
-        let logs = [open(stdout)?, open(stderr)?];
-        let pipes = task::Pipes::new(&tenant)?;
-        shed_privilege(site)?;
-
-        Entry::Starting.append_to(journal).doing("write the container's journal")?;
-        let first = task::start(&task, &tenant, &home, pipes, cgroup)?;
-        let witness = Witness { cgroup, traces, host_pids };
-        Ok((Keeper::new(&task, first, logs, launch.limits.memory, witness, localized)?, home))
-    };
-    let outcome = match start() {
-        Ok((keeper, home)) => {
-            let outcome = keeper.supervise(&mut link);
-            Outcome { left: home.left_behind(), ..outcome }
-        }
-        Err(refusal) => Outcome { refusal: Some(refusal), ..Outcome::default() },
-    };
-    link.deliver(outcome, journal);
+    let mut link = Link::new(&files.listener);
+    let (outcome, news) =
+        keep(site, launch, files, cgroup, traces, &mut link).unwrap_or_else(|refusal| {
+            (Outcome { refusal: Some(refusal), ..Outcome::default() }, News::default())
+        });
+    link.deliver(outcome, news, &files.journal);
     0
 }
 
-fn read_task(file: &File) -> OsResult<Task> {
-    let task = ciborium::from_reader(BufReader::new(file)).doing("read the command from the agent");
-    // The file is in memory, and stays open as long as we live.
-    let _ = file.set_len(0);
-    task
+fn keep(
+    site: &Site,
+    launch: &Launch,
+    files: &KeeperFiles,
+    cgroup: Option<&Cgroup>,
+    traces: Option<&Traces>,
+    link: &mut Link,
+) -> Result<(Outcome, News), Refusal> {
+    let witness = Witness::new(cgroup, traces, HostPids::open()?);
+    let mut charter = read_charter(&files.task)?;
+    let (tenant, home) = sandbox::enter(site, launch, &charter.links, cgroup)?;
+    home.secrets.replace(&tenant, &charter.secrets)?;
+
+    let (stdin, feed) = charter.stdin.then(|| launch::pipe(&tenant)).transpose()?.unzip();
+    let input = Input::new(feed).doing("feed the command")?;
+    let (stdout, stderr) = (launch::pipe(&tenant)?, launch::pipe(&tenant)?);
+    let open = |log: &File| log.try_clone().doing("open the command's logs");
+    let logs = [open(&files.stdout)?, open(&files.stderr)?];
+    let output = Output::new([stdout.0, stderr.0], logs, charter.log_limit);
+    let output = output.doing("drain the command's output")?;
+    let (has_worker, limit) = (charter.program.is_some(), launch.limits.memory);
+    let warm = charter.warm.take();
+    let series = warm.map(|warm| Series::new(warm, has_worker, limit, site, &tenant, &home));
+    let mut series = series.transpose()?;
+    sandbox::seal(site)?;
+
+    let launcher = Launcher::new(&tenant, &home.cwd, cgroup, [stdout.1, stderr.1])?;
+    let mut ward = Ward::new(&charter, limit, launcher, output, witness);
+    Entry::Starting.append_to(&files.journal).doing("write the container's journal")?;
+    if let Some(program) = &charter.program {
+        // It is only an aid, so a launch goes on without it.
+        let _ = tenant.with_file_rights(|| script::write(program, &home));
+        let wire = series.as_mut().map(Series::workers_ends).unwrap_or_default();
+        let wire: Vec<_> = wire.iter().map(AsFd::as_fd).collect();
+        ward.set_timeout(charter.timeout);
+        ward.start(program, stdin.as_ref().map(AsFd::as_fd), &wire);
+    }
+    drop((charter, stdin));
+    let (outcome, news) = Keeper::new(ward, series, input)?.supervise(link);
+    let left = if outcome.tasks.is_none() { home.left_behind() } else { Vec::new() };
+    Ok((Outcome { left, ..outcome }, news))
 }
 
-/// Keeps only what it takes to become the tenant, signal and measure its processes, and reset
-/// what they inherit.
-fn shed_privilege(site: &Site) -> OsResult<()> {
-    use Capability::{CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_PTRACE, CAP_SYS_RESOURCE};
-    const ACTION: &str = "drop the keeper's capabilities";
-    prctl::set_no_new_privs().doing(ACTION)?;
-    if site.namespaces.is_empty() {
-        prctl::set_child_subreaper(true).doing("become a subreaper")?;
-    }
-    let held = caps::read(None, CapSet::Permitted).doing(ACTION)?;
-    if held.contains(&Capability::CAP_SETPCAP) {
-        crate::sys::process::clear_bounding_set().doing(ACTION)?;
-    }
-    let needed =
-        CapsHashSet::from([CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_SYS_PTRACE, CAP_SYS_RESOURCE]);
-    let kept = &held & &needed;
-    caps::clear(None, CapSet::Inheritable).doing(ACTION)?;
-    caps::set(None, CapSet::Effective, &kept).doing(ACTION)?;
-    caps::set(None, CapSet::Permitted, &kept).doing(ACTION)
+fn read_charter(file: &File) -> OsResult<Charter> {
+    let charter = ciborium::from_reader(BufReader::new(file));
+    // The file is in memory, and stays open as long as we live.
+    let _ = file.set_len(0);
+    charter.doing("read the command from the agent")
 }

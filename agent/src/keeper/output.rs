@@ -1,5 +1,5 @@
-//! Drains stdout and stderr into their files. It has a thread of its own, so that a slow disk
-//! never delays a kill.
+//! Drains stdout and stderr into their files. From the first byte on it has a thread of its own,
+//! so that a slow disk never delays a kill.
 
 use std::{
     fs::File,
@@ -9,147 +9,168 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
     },
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
 };
 
-use heddle_proto::{Bytes, audit::OutputSize};
+use heddle_proto::{Bytes, audit::OutputSize, v1};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::io::{ioctl_fionbio, ioctl_fionread};
 
 const CHUNK: usize = 64 << 10;
 const TAIL: usize = 4096;
+/// The most of a task's stream that travels with its end.
+const INLINE: u64 = 64 << 10;
 
 pub struct Output {
-    size: Arc<Mutex<OutputSize>>,
+    sink: Arc<Sink>,
+    /// The pump writes to the socket when the size has changed, and finishes when we shut it.
+    pump: Option<(UnixStream, JoinHandle<()>)>,
+}
+
+struct Sink {
+    pipes: [PipeReader; 2],
     limit: Bytes,
-    /// The pump writes here when the size has changed, and finishes when we shut it.
-    bell: UnixStream,
-    pump: JoinHandle<Vec<u8>>,
+    /// The size now, and when the present task began. Nobody holds it while writing.
+    sizes: Mutex<[OutputSize; 2]>,
+    store: Mutex<Store>,
 }
 
-impl Output {
-    pub fn start(pipes: [PipeReader; 2], files: [File; 2], limit: Bytes) -> io::Result<Self> {
-        let (bell, pump_bell) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        pump_bell.set_nonblocking(true)?;
-        let size = Arc::default();
-        let pump = Pump {
-            pipes: pipes.map(Some),
-            files,
-            limit,
-            size: Arc::clone(&size),
-            bell: pump_bell,
-            tail: Vec::new(),
-            chunk: Vec::new(),
-        };
-        Ok(Self {
-            size,
-            limit,
-            bell,
-            pump: thread::Builder::new().stack_size(256 << 10).spawn(|| pump.run())?,
-        })
-    }
-
-    /// Also silences the bell.
-    pub fn size(&self) -> OutputSize {
-        let _ = (&self.bell).read(&mut [0; 512]);
-        read(&self.size)
-    }
-
-    pub fn is_full(&self) -> bool {
-        is_over(read(&self.size), self.limit)
-    }
-
-    /// Stores what is left in the pipes. Returns the final size and the tail of stderr.
-    pub fn finish(self) -> (OutputSize, String) {
-        let _ = self.bell.shutdown(Shutdown::Write);
-        let tail = self.pump.join().unwrap_or_default();
-        (read(&self.size), String::from_utf8_lossy(&tail).into_owned())
-    }
-}
-
-/// Readable when the size has changed.
-impl AsFd for Output {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
-    }
-}
-
-fn read(size: &Mutex<OutputSize>) -> OutputSize {
-    *size.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn is_over(size: OutputSize, limit: Bytes) -> bool {
-    size.stdout_bytes + size.stderr_bytes > limit
-}
-
-struct Pump {
-    pipes: [Option<PipeReader>; 2],
+struct Store {
     files: [File; 2],
-    limit: Bytes,
-    size: Arc<Mutex<OutputSize>>,
-    bell: UnixStream,
+    /// The present task's part of each file.
+    ranges: [v1::TaskOutput; 2],
     tail: Vec<u8>,
     chunk: Vec<u8>,
 }
 
-impl Pump {
-    fn run(mut self) -> Vec<u8> {
-        while let Some(ready) = self.wait() {
-            for stream in ready {
-                // A pipe that is ready and empty has no writer left.
-                if self.store_waiting(stream) == 0 {
-                    self.pipes[stream] = None;
-                }
-            }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn total(size: OutputSize) -> Bytes {
+    size.stdout_bytes + size.stderr_bytes
+}
+
+impl Output {
+    pub fn new(pipes: [PipeReader; 2], files: [File; 2], limit: Bytes) -> io::Result<Self> {
+        pipes.iter().try_for_each(|pipe| ioctl_fionbio(pipe, true))?;
+        let store = Store { files, ranges: Default::default(), tail: vec![], chunk: vec![] };
+        let sink = Sink { pipes, limit, sizes: Mutex::default(), store: Mutex::new(store) };
+        Ok(Self { sink: Arc::new(sink), pump: None })
+    }
+
+    /// When one of these is readable, call [`Self::attend`].
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let pipes = self.sink.pipes.iter().filter(|_| self.pump.is_none() && !self.is_full());
+        pipes.map(AsFd::as_fd).chain(self.pump.as_ref().map(|(bell, _)| bell.as_fd()))
+    }
+
+    pub fn attend(&mut self) {
+        match &mut self.pump {
+            Some((bell, _)) => drop(bell.read(&mut [0; 512])),
+            None => self.pump = self.start_pump().inspect_err(|_| self.sink.drain()).ok(),
+        }
+    }
+
+    fn start_pump(&self) -> io::Result<(UnixStream, JoinHandle<()>)> {
+        let ((ours, theirs), sink) = (UnixStream::pair()?, Arc::clone(&self.sink));
+        ours.set_nonblocking(true)?;
+        theirs.set_nonblocking(true)?;
+        Ok((ours, thread::Builder::new().stack_size(256 << 10).spawn(move || sink.pump(theirs))?))
+    }
+
+    pub fn size(&self) -> OutputSize {
+        lock(&self.sink.sizes)[0]
+    }
+
+    /// The limit holds for each task, so that none pays for another's output.
+    pub fn is_full(&self) -> bool {
+        self.sink.is_full()
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        total(self.size()) > self.sink.limit.times(0.5)
+    }
+
+    /// Whatever comes from now on is a new task's.
+    pub fn begin_task(&self) {
+        self.sink.drain();
+        let mut store = lock(&self.sink.store);
+        let mut sizes = lock(&self.sink.sizes);
+        sizes[1] = sizes[0];
+        let from = |Bytes(offset)| v1::TaskOutput { offset, ..Default::default() };
+        store.ranges = [sizes[0].stdout_bytes, sizes[0].stderr_bytes].map(from);
+        store.tail.clear();
+    }
+
+    /// What the task wrote to stdout and to stderr.
+    pub fn end_task(&self) -> [v1::TaskOutput; 2] {
+        self.sink.drain();
+        lock(&self.sink.store).ranges.clone()
+    }
+
+    /// Stores what is left in the pipes. Returns the final size and the tail of stderr.
+    pub fn finish(self) -> (OutputSize, String) {
+        if let Some((bell, pump)) = self.pump {
+            let _ = bell.shutdown(Shutdown::Write);
+            let _ = pump.join();
         }
         // The container is empty, but it may have passed a pipe to some outsider who keeps it
         // open. So take what is there, and do not wait for the end.
-        self.store_waiting(0);
-        self.store_waiting(1);
-        self.tail
+        self.sink.drain();
+        let tail = String::from_utf8_lossy(&lock(&self.sink.store).tail).into_owned();
+        (lock(&self.sink.sizes)[0], tail)
+    }
+}
+
+impl Sink {
+    fn is_full(&self) -> bool {
+        let [now, before] = *lock(&self.sizes);
+        total(now).saturating_sub(total(before)) > self.limit
     }
 
-    /// The streams that are ready, or `None` when it is time to finish.
-    fn wait(&self) -> Option<Vec<usize>> {
-        // Past the limit, writers are left to block until the container is ended.
-        let open = |&stream: &usize| {
-            self.pipes[stream].is_some() && !is_over(read(&self.size), self.limit)
-        };
-        let streams: Vec<usize> = (0..2).filter(open).collect();
-        let pipes = streams.iter().flat_map(|&stream| &self.pipes[stream]).map(AsFd::as_fd);
-        let mut watched: Vec<_> =
-            pipes.chain([self.bell.as_fd()]).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let _ = poll(&mut watched, PollTimeout::NONE);
-        let is_ready = |fd: &PollFd| fd.any() == Some(true);
-        let ready = streams
-            .into_iter()
-            .zip(&watched)
-            .filter(|(_, fd)| is_ready(fd))
-            .map(|(stream, _)| stream);
-        (!watched.last().is_some_and(is_ready)).then(|| ready.collect())
-    }
-
-    /// Stores the bytes that are in a pipe now, and returns how many that was.
-    fn store_waiting(&mut self, stream: usize) -> usize {
-        let Some(mut pipe) = self.pipes[stream].as_ref() else { return 0 };
-        let waiting = rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize;
-        for start in (0..waiting).step_by(CHUNK) {
-            self.chunk.resize(CHUNK.min(waiting - start), 0);
-            let length = pipe.read(&mut self.chunk).unwrap_or(0);
-            let bytes = &self.chunk[..length];
-            // On a full disk the job goes on, and the record says how much was lost.
-            let stored = self.files[stream].write(bytes).unwrap_or(0);
-            if stream == 1 {
-                self.tail.extend(&bytes[length.saturating_sub(TAIL)..]);
-                self.tail.drain(..self.tail.len().saturating_sub(TAIL));
+    fn pump(&self, mut bell: UnixStream) {
+        loop {
+            let sources = [bell.as_fd(), self.pipes[0].as_fd(), self.pipes[1].as_fd()];
+            let mut watched = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            // Past the limit, writers are left to block until the container is ended.
+            let count = if self.is_full() { 1 } else { watched.len() };
+            let _ = poll(&mut watched[..count], PollTimeout::NONE);
+            if watched[0].any() == Some(true) {
+                return;
             }
-            let mut size = self.size.lock().unwrap_or_else(PoisonError::into_inner);
-            size.lost_bytes.0 += (length - stored) as u64;
-            if stream == 1 { &mut size.stderr_bytes } else { &mut size.stdout_bytes }.0 +=
-                stored as u64;
-            let _ = self.bell.write(&[0]);
+            self.drain();
+            let _ = bell.write(&[0]);
         }
-        waiting
+    }
+
+    /// Stores the bytes that are in the pipes now.
+    fn drain(&self) {
+        let Store { files, ranges, tail, chunk } = &mut *lock(&self.store);
+        for (stream, mut pipe) in self.pipes.iter().enumerate() {
+            let waiting = ioctl_fionread(pipe).unwrap_or(0) as usize;
+            for start in (0..waiting).step_by(CHUNK) {
+                chunk.resize(CHUNK.min(waiting - start), 0);
+                let length = pipe.read(chunk).unwrap_or(0);
+                let bytes = &chunk[..length];
+                // On a full disk the job goes on, and the record says how much was lost.
+                let stored = files[stream].write(bytes).unwrap_or(0);
+                if stream == 1 {
+                    tail.extend(&bytes[length.saturating_sub(TAIL)..]);
+                    tail.drain(..tail.len().saturating_sub(TAIL));
+                }
+                let range = &mut ranges[stream];
+                range.length += stored as u64;
+                match range.length {
+                    ..=INLINE => range.data.extend(&bytes[..stored]),
+                    _ => range.data.clear(),
+                }
+                let size = &mut lock(&self.sizes)[0];
+                size.lost_bytes.0 += (length - stored) as u64;
+                if stream == 1 { &mut size.stderr_bytes } else { &mut size.stdout_bytes }.0 +=
+                    stored as u64;
+            }
+        }
     }
 }

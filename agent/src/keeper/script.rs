@@ -11,7 +11,7 @@ use std::{
 use serde_bytes::ByteBuf;
 
 use super::folders::Home;
-use crate::{dirs, ipc::keeper::Task};
+use crate::{dirs, ipc::keeper::Program};
 
 const HEAD: &str = "#!/bin/bash
 # Repeats this container's launch: its links, directory, environment and command, but not its
@@ -20,9 +20,9 @@ set -e
 umask 0027
 ";
 
-/// To be called as the tenant, whose secrets the environment may hold.
-pub fn write(task: &Task, home: &Home) -> io::Result<()> {
-    let script = compose(&task.command, &task.environment, &home.work.path, &home.cwd, &home.links);
+/// To be called with the rights of the tenant, whose secrets the environment may hold.
+pub fn write(Program { command, environment }: &Program, home: &Home) -> io::Result<()> {
+    let script = compose(command, environment, &home.work.path, &home.cwd, &home.links);
     let path = home.work.path.join(dirs::SCRIPT);
     File::options().write(true).create_new(true).mode(0o700).open(path)?.write_all(&script)
 }

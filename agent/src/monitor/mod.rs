@@ -113,6 +113,11 @@ impl Watch {
         self.stage = Stage::Settled;
     }
 
+    /// A warm container has moved on to another task, whose peak must be found afresh.
+    pub fn next_task(&mut self, now: Instant) {
+        (self.born, self.highest) = (now, Bytes(0));
+    }
+
     pub fn on_meter(&mut self, meter: Meter, now: Instant) -> Option<Finding> {
         let Thresholds { warning, limit, ceiling, count_error, .. } = self.thresholds;
         let dipped = self.meter.replace(meter).is_some_and(|before| before.dips != meter.dips);

@@ -28,6 +28,8 @@ const DETACH_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Probes {
     pub traces: Traces,
+    /// Writable, since a keeper wipes its container's between tasks.
+    pub keepers_traces: Traces,
     pub wakes: Wakes,
     writable_traces: HashMap<MapData, u64, Plain<Trace>>,
     process_links: Vec<OwnedFd>,
@@ -63,8 +65,12 @@ impl Probes {
         let memory_program = load_program(&mut object, "rss_stat", &btf)?;
 
         let traces = take_map(&mut object, "TRACES")?;
+        let count_error = layout::count_error()?;
+        let open = |map| Traces::new(map, count_error);
+        let writable = traces.fd().as_fd().try_clone_to_owned();
         Ok(Self {
-            traces: Traces::new(read_only(&traces)?, layout::count_error()?),
+            traces: open(read_only(&traces)?).doing("open the probes' map")?,
+            keepers_traces: writable.and_then(open).doing("open the probes' map")?,
             wakes: Wakes::new(
                 take_map(&mut object, "WAKES")?,
                 read_only(&take_map(&mut object, "DROPS")?)?,
@@ -130,7 +136,7 @@ impl Probes {
     /// What a keeper holds, so that the probes outlive the daemons with nothing pinned.
     pub fn keeper_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let links = self.process_links.iter().chain(&self.memory_link).map(OwnedFd::as_fd);
-        links.chain([self.traces.as_fd()])
+        links.chain([self.keepers_traces.as_fd()])
     }
 
     /// What the agent holds. None of it can change whom a probe may kill.

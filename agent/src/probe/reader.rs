@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
+use aya::maps::{Array, Map, MapData, MapError, RingBuf};
+use bytemuck::Zeroable;
 use heddle_agent_ebpf::{Exit, HISTORY, Trace};
 use heddle_proto::{
     Bytes, Signal, Timestamp,
@@ -20,7 +21,7 @@ use crate::{
         keeper::{Death, Observed},
     },
     monitor::Meter,
-    sys::{self, bpf::Plain},
+    sys::{self, bpf::TraceMap},
 };
 
 fn open<M: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> io::Result<M> {
@@ -30,25 +31,32 @@ fn open<M: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> io::Result<M> {
         .map_err(io::Error::other)
 }
 
-/// Every container's trace, read-only.
+/// Every container's trace. The agent's is read-only.
 pub struct Traces {
-    map: OwnedFd,
+    map: TraceMap,
     /// How far the kernel's count of one address space can be off.
     pub count_error: Bytes,
 }
 
 impl Traces {
-    pub(super) fn new(map: OwnedFd, count_error: Bytes) -> Self {
-        Self { map, count_error }
+    pub(super) fn new(map: OwnedFd, count_error: Bytes) -> io::Result<Self> {
+        Ok(Self { map: TraceMap::new(map)?, count_error })
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self::new(self.map.try_clone()?, self.count_error))
+        Ok(Self { map: self.map.try_clone()?, count_error: self.count_error })
     }
 
     fn read(&self, cgroup: CgroupId) -> Option<Trace> {
-        let map: HashMap<MapData, u64, Plain<Trace>> = open(self.map.as_fd()).ok()?;
-        map.get(&cgroup.0, 0).ok().map(|trace| trace.0)
+        self.map.get(cgroup.0)
+    }
+
+    /// Forgets the evidence of an empty container, so that its next process is again its first.
+    pub fn wipe(&self, cgroup: CgroupId) -> bool {
+        self.read(cgroup).is_some_and(|Trace { levels, sum, inherited, dips, partial, .. }| {
+            let fresh = Trace { levels, sum, inherited, dips, partial, ..Trace::zeroed() };
+            self.map.replace(cgroup.0, fresh)
+        })
     }
 
     pub fn meter(&self, cgroup: CgroupId) -> Option<Meter> {
@@ -84,6 +92,7 @@ impl Traces {
         exited.sort_by_key(|process| process.ended);
 
         Some(Observed {
+            sum: Bytes(trace.sum.max(0) as u64),
             peak_sum: Bytes(trace.peak_sum),
             peak_single: Bytes(trace.peak_single),
             shared: trace.shared != 0,

@@ -2,10 +2,14 @@
 
 use std::{
     io,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
+use aya::maps::MapData;
+use heddle_agent_ebpf::Trace;
 use nix::errno::Errno;
+
+use super::filter;
 
 /// Runs a command that takes only integers and returns a new descriptor.
 fn open(command: i32, attributes: [u32; 4]) -> io::Result<OwnedFd> {
@@ -66,6 +70,55 @@ pub fn filter_devices(cgroup: BorrowedFd, program: &[Instruction]) -> io::Result
         libc::syscall(libc::SYS_bpf, PROG_ATTACH, &raw const attach, size_of_val(&attach))
     })?;
     Ok(())
+}
+
+/// Reads (1) or replaces (2) an entry that exists. A keeper's filter lets only this call through.
+///
+/// # Safety
+/// The map's keys must be `u64`, and its values `T`.
+unsafe fn exchange<T>(command: i32, map: BorrowedFd, key: u64, value: &mut T, flags: u64) -> bool {
+    #[repr(C)]
+    struct Element(u32, u32, u64, u64, u64);
+    let (key, value) = (&raw const key as u64, std::ptr::from_mut(value) as u64);
+    let (element, pass) = (Element(map.as_raw_fd() as u32, 0, key, value, flags), filter::pass());
+    // SAFETY: the kernel reads the struct and the key, and reads or writes one live value.
+    unsafe {
+        libc::syscall(libc::SYS_bpf, command, &raw const element, size_of::<Element>(), pass) == 0
+    }
+}
+
+/// The probes' map of traces, by cgroup id.
+pub struct TraceMap(OwnedFd);
+
+impl TraceMap {
+    pub fn new(map: OwnedFd) -> io::Result<Self> {
+        let info = MapData::from_fd(map.try_clone()?).and_then(|map| map.info());
+        let info = info.map_err(io::Error::other)?;
+        let fits = (info.key_size(), info.value_size() as usize) == (8, size_of::<Trace>());
+        fits.then_some(Self(map)).ok_or_else(|| io::Error::other("it does not hold traces"))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    pub fn get(&self, cgroup: u64) -> Option<Trace> {
+        let mut trace = bytemuck::Zeroable::zeroed();
+        // SAFETY: `new` has checked the sizes, and any bytes are a valid trace.
+        unsafe { exchange::<Trace>(1, self.0.as_fd(), cgroup, &mut trace, 0) }.then_some(trace)
+    }
+
+    pub fn replace(&self, cgroup: u64, mut trace: Trace) -> bool {
+        const IF_IT_EXISTS: u64 = 2;
+        // SAFETY: `new` has checked the sizes.
+        unsafe { exchange(2, self.0.as_fd(), cgroup, &mut trace, IF_IT_EXISTS) }
+    }
+}
+
+impl AsFd for TraceMap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 /// Lets a `bytemuck` type be a map's value or a probe's constant.

@@ -3,8 +3,10 @@
 
 pub mod bpf;
 pub mod filter;
+pub mod ipc;
 pub mod mounts;
 pub mod process;
+pub mod vfork;
 
 use std::{
     io,

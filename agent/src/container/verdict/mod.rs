@@ -50,7 +50,13 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
         .process
         .or(seen.first.as_ref().map(|death| death.process.end))
         .filter(|_| outcome.refusal.is_none());
-    let verdict = judge(plan, &outcome, &seen, process, keeper);
+    let mut verdict = judge(plan, &outcome, &seen, process, keeper);
+    // A worker fails its task by exiting at all, or by saying so.
+    let is_interrupted = outcome.tasks.as_ref().is_some_and(|tasks| tasks.interrupted.is_some());
+    let was_told = outcome.decision.is_some() && verdict.cause == Cause::Exited;
+    if verdict.cause == Cause::Exited && verdict.rule.is_none() {
+        verdict.rule = outcome.untimely.take();
+    }
 
     let size = Resources { memory: plan.limits.memory, cpus: plan.limits.cpus };
     let mut record = Record::new(
@@ -64,6 +70,16 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
     // A keeper's death kills all that it kept.
     let own_status = process.map_or(ExitStatus(128 + Signal::KILL.0), ProcessEnd::status);
     record.exit_status = verdict.cause.status().unwrap_or(own_status);
+    if was_told || is_interrupted && record.exit_status == ExitStatus(0) {
+        record.exit_status = ExitStatus(1);
+    }
+    let mut settings = plan.settings.clone();
+    if let Some(job) = outcome.job.take() {
+        settings.timeout = job.timeout;
+        if record.job.command.is_empty() {
+            record.job.command = job.command;
+        }
+    }
     let by_probe;
     (record.memory, by_probe) = memory(plan, &outcome, has_probes.then_some(&seen), &verdict);
 
@@ -90,7 +106,8 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
         process,
         sender: verdict.sender,
         victim: verdict.victim.map(|death| death.process),
-        settings: Some(plan.settings.clone()),
+        settings: Some(settings),
+        tasks: outcome.tasks,
         output: outcome.output,
         would_have_killed: spared,
         gaps: gaps.into_iter().filter_map(|(applies, gap)| applies.then_some(gap)).collect(),

@@ -4,15 +4,14 @@
 //! read. The tenant's other processes can neither trace it nor reach its socket. Those outside any
 //! container can signal it, which only fails their owner's own walk.
 
-mod selection;
 #[cfg(test)]
 mod tests;
-mod tree;
 
 use std::{
     fs::{self, File},
+    io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
@@ -29,18 +28,19 @@ use nix::{
 use rustix::{
     fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2},
     io::Errno,
+    net::{Shutdown, shutdown},
 };
 
-use self::{selection::Selection, tree::Tree};
 use crate::{
     dirs,
     error::{Context, OsError, OsResult, shown},
     ipc::{
         Channel,
-        walk::{Root, Step, Walk},
+        walk::{Entry, Kind, Root, Step, Walk},
     },
     keeper::{Site, Tenant},
     sys::process::{exit_at_once, set_priority},
+    tree::{Selection, Tree, not_public},
 };
 
 type Agent = Channel<Step, ()>;
@@ -49,9 +49,9 @@ type Agent = Channel<Step, ()>;
 pub fn run(site: &Site, user: &UserName, walk: &Walk, agent: OwnedFd) -> u8 {
     let agent = Arc::new(Agent::from(agent));
     if let Err(error) = list(site, user, walk, &agent) {
-        tree::send(&agent, &Step::Failed(error.to_string()), None);
+        send(&agent, &Step::Failed(error.to_string()));
     }
-    tree::send(&agent, &Step::Done, None);
+    send(&agent, &Step::Done);
     0
 }
 
@@ -99,8 +99,26 @@ fn list(site: &Site, user: &UserName, walk: &Walk, agent: &Arc<Agent>) -> OsResu
             (logs.doing("open its log directory")?, Path::new(""), selection(None)?)
         }
     };
-    Tree::new(walk, name, &selection, agent).list(root);
+    let mut sink = |step| send(agent, &step);
+    Tree::new(name, &selection, &mut sink).opening(walk.open).public(walk.public).list(root);
     Ok(())
+}
+
+/// Waits for room. Returns whether the agent still listens.
+fn send(agent: &Agent, step: &Step) -> bool {
+    let file = match step {
+        Step::Found(Entry { kind: Kind::File(file), .. }) => file.as_ref().map(AsFd::as_fd),
+        _ => None,
+    };
+    while let Err(error) = agent.send(step, file.as_slice()) {
+        if error.kind() != io::ErrorKind::WouldBlock {
+            // No step may go missing from a listing that then seems whole.
+            let _ = shutdown(agent, Shutdown::Write);
+            return false;
+        }
+        agent.wait(PollFlags::POLLOUT, None);
+    }
+    true
 }
 
 /// Gives up the daemons' precedence, terminal, directory and log.
@@ -149,8 +167,4 @@ fn check_way_is_public(path: &Path) -> OsResult<()> {
     path.ancestors().skip(1).filter(is_closed).last().map_or(Ok(()), |folder| {
         Err(not_public(path, format!("not everyone may enter the folder {}", shown(folder))))
     })
-}
-
-fn not_public(path: &Path, reason: String) -> OsError {
-    OsError::new(format!("share {} as public", shown(path)), reason)
 }

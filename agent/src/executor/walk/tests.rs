@@ -12,13 +12,14 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{check_way_is_public, selection::Selection, tree::Tree};
+use super::{check_way_is_public, send};
 use crate::{
     ipc::{
         Channel,
-        walk::{Entry, Kind, Root, Step, Walk},
+        walk::{Entry, Kind, Step},
     },
     tenant_files::Listing,
+    tree::{Selection, Tree},
 };
 
 fn tree(files: &[&str]) -> TempDir {
@@ -41,14 +42,15 @@ fn set_mode(path: &Path, mode: u32) {
 /// Walks `root` as a work directory, on a thread that stands in for the helper.
 fn walk(root: &Path, globs: &[&str], public: bool) -> Vec<Result<Entry, String>> {
     let globs: Vec<_> = globs.iter().map(|&glob| glob.to_owned()).collect();
-    let walk = Walk { root: Root::Path(root.into()), globs, public, open: true };
     let (ours, theirs) = Channel::pair().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
             let local_dirs = [PathBuf::from("/local")];
-            let selection = Selection::new(&walk.globs, Some(&local_dirs)).unwrap();
-            Tree::new(&walk, root, &selection, &theirs).list(fs::File::open(root).unwrap().into());
-            super::tree::send(&theirs, &Step::Done, None);
+            let selection = Selection::new(&globs, Some(&local_dirs)).unwrap();
+            let mut sink = |step| send(&theirs, &step);
+            let tree = Tree::new(root, &selection, &mut sink).opening(true).public(public);
+            tree.list(fs::File::open(root).unwrap().into());
+            send(&theirs, &Step::Done);
         });
         Listing::new(ours).collect()
     })

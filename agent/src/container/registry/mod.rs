@@ -1,5 +1,7 @@
 //! The containers whose records are not durable yet, and how the rest of the agent reaches them.
 
+mod traffic;
+
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -12,16 +14,22 @@ use heddle_proto::{
 };
 use tokio::sync::{Notify, broadcast, mpsc, watch};
 
+use self::traffic::Traffic;
+pub use self::traffic::{Inlet, split};
 use crate::ipc::{
     executor::{CgroupId, Limits},
     journal::Plan,
     keeper::{Decision, InputProgress, Order},
+    tasks::Session,
 };
+
+type Statuses = HashMap<ContainerId, v1::ContainerStatus>;
 
 /// News for the scheduler.
 #[derive(Clone)]
 pub enum Event {
     Changed(ContainerId),
+    Tasks(Arc<v1::TaskReport>),
     Recorded(Arc<Sealed>),
 }
 
@@ -48,12 +56,14 @@ pub struct Inbox {
     pub progress: watch::Sender<Progress>,
     pub stop: mpsc::Receiver<Decision>,
     pub wake: Arc<Notify>,
+    pub inlet: Option<Inlet>,
 }
 
 struct Entry {
     handle: Handle,
     status: v1::ContainerStatus,
     cgroup: Option<CgroupId>,
+    tasks: Option<Traffic>,
 }
 
 #[derive(Default)]
@@ -62,6 +72,7 @@ struct Table {
     by_cgroup: HashMap<CgroupId, Arc<Notify>>,
     /// How many of each application's containers still need its directory.
     holders: HashMap<ApplicationId, usize>,
+    session: Session,
 }
 
 pub struct Registry {
@@ -88,10 +99,13 @@ impl Registry {
             return None;
         }
         let (orders, stop, progress) =
-            (mpsc::channel(4), mpsc::channel(1), watch::channel(Progress::default()));
+            (mpsc::channel(4), mpsc::channel(4), watch::channel(Progress::default()));
         let handle =
             Handle { orders: orders.0, stop: stop.0, progress: progress.1, wake: Arc::default() };
+        let open = || Traffic::open(handle.orders.clone());
+        let (tasks, inlet) = plan.warm.is_some().then(open).unzip();
         let inbox = Inbox {
+            inlet,
             orders: orders.1,
             stop: stop.1,
             progress: progress.0,
@@ -101,9 +115,10 @@ impl Registry {
             container: container.to_string(),
             state: v1::ContainerState::Starting.into(),
             resources: Some(Resources { memory, cpus }.into()),
+            counts: plan.counts.clone(),
             ..Default::default()
         };
-        table.entries.insert(container, Entry { handle, status, cgroup: None });
+        table.entries.insert(container, Entry { handle, status, cgroup: None, tasks });
         *table.holders.entry(container.application).or_default() += 1;
         Some(inbox)
     }
@@ -146,15 +161,19 @@ impl Registry {
         let _ = self.events.send(Event::Recorded(Arc::new(sealed)));
     }
 
-    /// Every container now, and whatever happens from this moment on.
-    pub fn subscribe(
-        &self,
-    ) -> (HashMap<ContainerId, v1::ContainerStatus>, broadcast::Receiver<Event>) {
-        let table = self.table();
-        (
-            table.entries.iter().map(|(id, entry)| (*id, entry.status.clone())).collect(),
-            self.events.subscribe(),
-        )
+    /// For a new stream to the scheduler: every container now, the ends of their tasks that are not
+    /// accepted, and whatever happens from this moment on.
+    pub fn subscribe(&self) -> (Statuses, Vec<v1::TaskReport>, broadcast::Receiver<Event>) {
+        let mut table = self.table();
+        table.session.0 += 1;
+        let warm = table.entries.iter().filter_map(|(id, it)| Some((*id, it.tasks.as_ref()?)));
+        let reports = warm.flat_map(|(id, tasks)| split(id, tasks.unaccepted.iter().cloned()));
+        let statuses = table.entries.iter().map(|(id, entry)| (*id, entry.status.clone()));
+        (statuses.collect(), reports.collect(), self.events.subscribe())
+    }
+
+    pub fn containers(&self) -> Vec<ContainerId> {
+        self.table().entries.keys().copied().collect()
     }
 
     pub fn status(&self, container: ContainerId) -> Option<v1::ContainerStatus> {
@@ -165,7 +184,7 @@ impl Registry {
         self.table().entries.get(&container).map(|entry| entry.handle.clone())
     }
 
-    /// The first decision stands.
+    /// The first decision stands, but a kill need not wait for a release.
     pub fn stop(&self, container: ContainerId, decision: Decision) {
         let _ = self.handle(container).map(|handle| handle.stop.try_send(decision));
     }

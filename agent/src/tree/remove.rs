@@ -12,7 +12,7 @@ use std::{
 use rustix::{
     fs::{AtFlags, Dir, Mode, RenameFlags, chmodat, renameat_with, unlinkat},
     io::{Errno, Result},
-    process::geteuid,
+    thread::{CapabilitySet, capabilities},
 };
 
 use crate::dirs;
@@ -100,9 +100,9 @@ fn enter(parent: &OwnedFd, name: &CStr) -> Result<OwnedFd> {
     dirs::open_beneath(parent, std::ffi::OsStr::from_bytes(name.to_bytes()).as_ref())
 }
 
-/// `chmod` follows a link that was swapped in, so root, who needs no permission, never calls it.
+/// `chmod` follows a link that was swapped in, so whoever needs no permission never calls it.
 fn unlock(parent: &OwnedFd, name: &CStr) {
-    if !geteuid().is_root() {
+    if capabilities(None).is_ok_and(|held| !held.effective.contains(CapabilitySet::DAC_OVERRIDE)) {
         let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());
     }
 }

@@ -1,8 +1,9 @@
 //! Which paths of a tree are wanted, and which directories are worth searching for them.
 
 use std::{
+    ffi::OsStr,
     fs::Metadata,
-    os::unix::fs::MetadataExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -62,7 +63,8 @@ impl<'a> Selection<'a> {
 
     fn is_anothers(&self, folder: &Path) -> bool {
         self.container.zip(folder.to_str()).is_some_and(|(own, name)| {
-            name == dirs::FILECACHE || name.parse::<ContainerId>().is_ok_and(|it| it != own)
+            name.starts_with(dirs::FILECACHE)
+                || name.parse::<ContainerId>().is_ok_and(|it| it != own)
         })
     }
 
@@ -74,7 +76,8 @@ impl<'a> Selection<'a> {
         };
         let leads_into_cache = |target: &Path| {
             let mut inside = local_dirs.iter().flat_map(|local| target.strip_prefix(local));
-            inside.any(|inside| inside.iter().any(|part| part == dirs::FILECACHE))
+            let is_cache = |part: &OsStr| part.as_bytes().starts_with(dirs::FILECACHE.as_bytes());
+            inside.any(|inside| inside.iter().any(is_cache))
         };
         let names_tmp = |glob: &Glob| glob.starts_with(dirs::TMP);
         path == Path::new(dirs::SCRIPT)

@@ -1,4 +1,4 @@
-//! Walks a tree by descriptor, following no link, and sends the agent what it finds.
+//! Walks a tree by descriptor, following no link, and hands over what it finds.
 
 use std::{
     collections::HashSet,
@@ -6,7 +6,7 @@ use std::{
     fs::{File, Metadata},
     io,
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        fd::{AsRawFd, OwnedFd},
         unix::{
             ffi::{OsStrExt, OsStringExt},
             fs::MetadataExt,
@@ -17,17 +17,15 @@ use std::{
 };
 
 use heddle_proto::Timestamp;
-use nix::poll::PollFlags;
 use rustix::{
     fs::{Dir, Mode, OFlags, openat, readlinkat},
     io::Errno,
-    net::{Shutdown, shutdown},
 };
 
-use super::{Agent, not_public, selection::Selection};
+use super::Selection;
 use crate::{
     error::{Context, OsError, OsResult, shown},
-    ipc::walk::{Entry, Kind, Step, Walk},
+    ipc::walk::{Entry, Kind, Step},
 };
 
 /// It also bounds the depth, and with that the stack and the descriptors in use.
@@ -36,32 +34,45 @@ const MAX_PATH: usize = 4095;
 const MAX_NAMES: usize = 2_000_000;
 const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
 
-/// Waits for room.
-pub fn send(agent: &Agent, step: &Step, file: Option<BorrowedFd>) {
-    while let Err(error) = agent.send(step, file.as_slice()) {
-        if error.kind() != io::ErrorKind::WouldBlock {
-            // No step may go missing from a listing that then seems whole.
-            let _ = shutdown(agent, Shutdown::Write);
-            return;
-        }
-        agent.wait(PollFlags::POLLOUT, None);
-    }
-}
+/// Takes each step, and says whether it wants more.
+type Sink<'a> = &'a mut dyn FnMut(Step) -> bool;
 
 pub struct Tree<'a> {
-    walk: &'a Walk,
     /// What messages call the root.
     name: &'a Path,
     selection: &'a Selection<'a>,
-    agent: &'a Agent,
+    sink: Sink<'a>,
+    is_heard: bool,
+    open: bool,
+    public: bool,
     last_sign: Instant,
     /// Files with several names, whose space has been counted.
     counted: HashSet<(u64, u64)>,
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(walk: &'a Walk, name: &'a Path, selection: &'a Selection, agent: &'a Agent) -> Self {
-        Self { walk, name, selection, agent, last_sign: Instant::now(), counted: HashSet::new() }
+    pub fn new(name: &'a Path, selection: &'a Selection, sink: Sink<'a>) -> Self {
+        let (last_sign, counted) = (Instant::now(), HashSet::new());
+        Self {
+            name,
+            selection,
+            sink,
+            is_heard: true,
+            open: false,
+            public: false,
+            last_sign,
+            counted,
+        }
+    }
+
+    /// Each file comes opened.
+    pub fn opening(self, open: bool) -> Self {
+        Self { open, ..self }
+    }
+
+    /// Whatever not everyone may read is a failure.
+    pub fn public(self, public: bool) -> Self {
+        Self { public, ..self }
     }
 
     pub fn list(mut self, root: OwnedFd) {
@@ -69,9 +80,13 @@ impl<'a> Tree<'a> {
         self.report(result);
     }
 
-    fn report(&self, result: OsResult<()>) {
+    fn tell(&mut self, step: Step) {
+        self.is_heard = self.is_heard && (self.sink)(step);
+    }
+
+    fn report(&mut self, result: OsResult<()>) {
         if let Err(error) = result {
-            send(self.agent, &Step::Failed(error.to_string()), None);
+            self.tell(Step::Failed(error.to_string()));
         }
     }
 
@@ -92,7 +107,7 @@ impl<'a> Tree<'a> {
         if !is_root && self.selection.leaves_out(path, &metadata, target.as_deref()) {
             return Ok(());
         }
-        if wanted && self.walk.public {
+        if wanted && self.public {
             check_is_public(&full, &metadata)?;
         }
 
@@ -109,7 +124,7 @@ impl<'a> Tree<'a> {
             drop(pin);
             let names = sorted_names(&folder, room).map_err(failed)?;
             if wanted {
-                self.found(path, &metadata, Kind::Directory, None);
+                self.found(path, &metadata, Kind::Directory);
             }
             let room = room - names.len();
             for name in names {
@@ -118,11 +133,11 @@ impl<'a> Tree<'a> {
             }
         } else if metadata.is_file() && wanted {
             // A root is opened even to be described: that is the proof that the tenant may read it.
-            let file = (self.walk.open || is_root).then(|| reopen(&pin)).transpose();
-            let file = file.map_err(failed)?.filter(|_| self.walk.open);
-            self.found(path, &metadata, Kind::File(None), file.as_ref().map(AsFd::as_fd));
+            let file = (self.open || is_root).then(|| reopen(&pin)).transpose();
+            let file = file.map_err(failed)?.filter(|_| self.open);
+            self.found(path, &metadata, Kind::File(file));
         } else if let Some(target) = target.filter(|_| wanted) {
-            self.found(path, &metadata, Kind::Symlink(target), None);
+            self.found(path, &metadata, Kind::Symlink(target));
         } else if is_root {
             return Err(OsError::new(action(), "it is neither an ordinary file nor a directory"));
         }
@@ -139,10 +154,10 @@ impl<'a> Tree<'a> {
     ) -> OsResult<()> {
         if self.last_sign.elapsed() >= SIGN_OF_LIFE {
             self.last_sign = Instant::now();
-            send(self.agent, &Step::Searching, None);
+            self.tell(Step::Searching);
         }
         let wanted = in_wanted || self.selection.matches(path);
-        if !wanted && !self.selection.may_match_below(path) {
+        if !self.is_heard || !wanted && !self.selection.may_match_below(path) {
             return Ok(());
         }
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -159,7 +174,7 @@ impl<'a> Tree<'a> {
         }
     }
 
-    fn found(&mut self, path: &Path, metadata: &Metadata, kind: Kind, file: Option<BorrowedFd>) {
+    fn found(&mut self, path: &Path, metadata: &Metadata, kind: Kind) {
         let inode = (metadata.dev(), metadata.ino());
         let has_other_names = metadata.is_file() && metadata.nlink() > 1;
         let is_counted = has_other_names && !self.counted.insert(inode);
@@ -176,7 +191,7 @@ impl<'a> Tree<'a> {
             inode,
             kind,
         };
-        send(self.agent, &Step::Found(entry), file);
+        self.tell(Step::Found(entry));
     }
 }
 
@@ -187,6 +202,10 @@ fn check_is_public(path: &Path, metadata: &Metadata) -> OsResult<()> {
         return Ok(());
     }
     Err(not_public(path, format!("not everyone may read it, since its mode is {mode:04o}")))
+}
+
+pub fn not_public(path: &Path, reason: String) -> OsError {
+    OsError::new(format!("share {} as public", shown(path)), reason)
 }
 
 /// The kernel checks the tenant's right to read, just as for a path.

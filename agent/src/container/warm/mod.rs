@@ -1,0 +1,175 @@
+//! The agent's part in a warm container: it makes tasks ready for the keeper, and sends the results
+//! that are too large for that to carry.
+
+mod reports;
+mod staging;
+
+use std::{ffi::OsString, future, os::unix::ffi::OsStringExt, sync::Arc};
+
+use heddle_proto::{
+    Cause, Span,
+    audit::Results,
+    text,
+    v1::{self, deposit_request::Kind},
+};
+pub use reports::{expire_reports, last_reports};
+use tokio::sync::{mpsc, watch};
+
+pub(super) use self::{
+    reports::{blame_first_task, report},
+    staging::clear,
+};
+use super::{Node, program, registry::Inlet, resources, seat::Seat};
+use crate::{
+    ipc::{
+        journal::Plan,
+        keeper::{Decision, Order, Program, Refusal, Unstarted},
+        tasks::{Batch, Bulk, Inline, Job, Task},
+    },
+    results,
+};
+
+pub struct Feeder<'a> {
+    node: &'a Arc<Node>,
+    plan: &'a Plan,
+    seat: Option<Seat>,
+    pub staging: staging::Staging<'a>,
+    /// What the keeper waits for, as the supervisor last heard.
+    pub bulk: watch::Sender<Option<Bulk>>,
+}
+
+impl<'a> Feeder<'a> {
+    pub fn new(node: &'a Arc<Node>, plan: &'a Plan, seat: Option<Seat>) -> Self {
+        let (staging, bulk) = (staging::Staging::new(node, plan, seat), watch::Sender::default());
+        Self { node, plan, seat, staging, bulk }
+    }
+
+    /// Feeds the keeper for as long as `life` lasts, beginning with what the launch left over.
+    pub async fn accompany<T>(
+        &self,
+        inlet: Option<Inlet>,
+        rest: Option<v1::Assign>,
+        life: impl Future<Output = T>,
+    ) -> T {
+        let Some(inlet) = inlet else { return life.await };
+        let keeper = inlet.keeper.clone();
+        let work = Box::pin(async {
+            tokio::join!(self.feed(inlet, rest), self.deposit(&keeper));
+            future::pending().await
+        });
+        tokio::select! {
+            biased;
+            end = life => end,
+            never = work => never,
+        }
+    }
+
+    async fn feed(&self, mut inlet: Inlet, mut rest: Option<v1::Assign>) -> Option<()> {
+        loop {
+            let pass_on = async {
+                let mut assign = match rest.take() {
+                    Some(rest) => rest,
+                    None => *inlet.assigns.recv().await?,
+                };
+                loop {
+                    let (accepted, batch) = (assign.accepted, self.next_batch(&mut assign).await);
+                    inlet
+                        .keeper
+                        .send(Order::Assign { accepted, batch: batch.map(Box::new) })
+                        .await
+                        .ok()?;
+                    if assign.tasks.is_empty() {
+                        return Some(());
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                recalled = inlet.recalls.changed() => recalled.ok()?,
+                passed = pass_on => {
+                    passed?;
+                    continue;
+                }
+            }
+            // Nothing is assigned until the answer comes, so all of this is older.
+            rest = None;
+            while inlet.assigns.try_recv().is_ok() {}
+            let session = *inlet.recalls.borrow_and_update();
+            inlet.keeper.send(Order::Recall(session)).await.ok()?;
+        }
+    }
+
+    /// Takes the first task, and as many more as need nothing fetched.
+    pub async fn next_batch(&self, assign: &mut v1::Assign) -> Option<Batch> {
+        let fetches = |it: &v1::AssignedTask| {
+            it.task.as_ref().is_some_and(|it| !it.local_resources.is_empty())
+        };
+        let count = 1 + assign.tasks.get(1..)?.iter().take_while(|it| !fetches(it)).count();
+        let assigned: Vec<_> = assign.tasks.drain(..count).collect();
+        let (id, spec) = assign.job.parse().ok().zip(assign.spec.as_ref())?;
+        let mut job = Job {
+            id,
+            vertex: assign.vertex.clone(),
+            program: Program::default(),
+            takes_item: !spec.shell,
+            shown: text::words(&spec.command, 4096),
+            timeout: spec.timeout_micros.map(Span::from_micros),
+            outputs: spec.outputs.clone(),
+            secrets: spec.secrets.iter().cloned().map(Into::into).collect(),
+            added: Vec::new(),
+        };
+        let setback = self.complete(&mut job, spec).await.err();
+        let mut tasks = Vec::with_capacity(count);
+        for v1::AssignedTask { index, attempt, task } in assigned {
+            let v1::Task { item, files, local_resources, argument } = task.unwrap_or_default();
+            let item = if argument.is_empty() { item } else { argument };
+            let names = files.iter().map(|it| &it.name);
+            let named =
+                resources::check_names(names.chain(local_resources.iter().map(|it| &it.name)));
+            let attempt_id = v1::AttemptId { job: assign.job.clone(), index, attempt };
+            let added = match (&setback, named) {
+                (Some(setback), _) => Err(setback.clone()),
+                (_, Err(fault)) => Err(Decision::by_agent(Cause::LocalizationFailed, fault).into()),
+                _ if local_resources.is_empty() => Ok(Vec::new()),
+                _ => Box::pin(self.staging.for_task(&attempt_id, &local_resources, spec)).await,
+            };
+            let inline = files.into_iter().map(|v1::InlineFile { name, data, executable }| {
+                Inline { name: OsString::from_vec(name), data: data.into(), executable }
+            });
+            let setback = added.as_ref().err().cloned().map(Box::new);
+            let (inline, added) = (inline.collect(), added.unwrap_or_default());
+            tasks.push(Task { index, attempt, item: item.into(), inline, added, setback });
+        }
+        Some(Batch { job, tasks })
+    }
+
+    async fn complete(&self, job: &mut Job, spec: &v1::ContainerSpec) -> Result<(), Unstarted> {
+        let Some(warm) = &self.plan.warm else { return Ok(()) };
+        if !warm.has_worker {
+            let seat = self.staging.seat()?;
+            job.program = program::of(self.node, self.plan, seat, spec).map_err(Refusal::setup)?;
+        }
+        let is_lacking =
+            |it: &&v1::LocalResource| !warm.born_with.iter().any(|own| **own == it.name);
+        for resource in spec.local_resources.iter().filter(is_lacking) {
+            job.added.push(Box::pin(self.staging.for_job(resource, spec)).await?);
+        }
+        Ok(())
+    }
+
+    async fn deposit(&self, keeper: &mpsc::Sender<Order>) -> Option<()> {
+        let (mut bulk, Self { node, plan, .. }) = (self.bulk.subscribe(), self);
+        bulk.mark_changed();
+        loop {
+            bulk.changed().await.ok()?;
+            let Some(Bulk { number, globs }) = bulk.borrow_and_update().clone() else { continue };
+            let container = plan.container.to_string();
+            let header = Kind::TaskResults(v1::TaskResults { container, number });
+            let root = super::finish::results_root(plan, self.seat);
+            let (files, depot) = (&node.tenant_files, &node.depot);
+            let sent = results::collect(files, depot, &plan.user, header, root, &globs).await;
+            let result = if let Results::Failed { reason } = sent { Err(reason) } else { Ok(()) };
+            keeper.send(Order::Deposited { number, result }).await.ok()?;
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What the agent and the keeper of a warm container say of its tasks.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use heddle_proto::{ApplicationId, Bytes, Span};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{
+    executor::Secret,
+    keeper::{Program, Unstarted},
+    walk::raw_path,
+};
+
+/// A job, an index and an attempt.
+pub type TaskId = (ApplicationId, u64, u32);
+
+/// How a warm container begins.
+#[derive(Serialize, Deserialize)]
+pub struct Warm {
+    /// 0 means no limit.
+    pub max_tasks: u64,
+    pub max_pids: u64,
+    pub virtual_limit: Option<Bytes>,
+    /// Passing a limit does not end it.
+    pub observe_only: bool,
+    /// Each is a `NAME=value` that holds for every task.
+    pub variables: Vec<ByteBuf>,
+    pub first: Option<Batch>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub job: Job,
+    pub tasks: Vec<Task>,
+}
+
+/// What some tasks have in common. It is never stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub id: ApplicationId,
+    pub vertex: String,
+    /// Empty for a worker's tasks.
+    pub program: Program,
+    /// Each `{}` in the command stands for the item. A shell's line names a variable instead.
+    pub takes_item: bool,
+    /// The command as it was submitted, for the record.
+    pub shown: Vec<String>,
+    pub timeout: Option<Span>,
+    pub outputs: Vec<String>,
+    pub secrets: Vec<Secret>,
+    /// Those of its files that the container was not born with.
+    pub added: Vec<Added>,
+}
+
+impl Job {
+    /// Its `outputs`, with the task's item standing for itself in place of each `{}`.
+    pub fn globs(&self, task: &Task) -> Vec<String> {
+        let item = || globset::escape(&String::from_utf8_lossy(&task.item)).replace('\\', r"\\");
+        self.outputs.iter().map(|glob| glob.replace("{}", &item())).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub index: u64,
+    pub attempt: u32,
+    pub item: ByteBuf,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inline: Vec<Inline>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<Added>,
+    /// The agent could not get it ready, so it fails when its turn comes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Box<Unstarted>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Inline {
+    pub name: OsString,
+    pub data: ByteBuf,
+    pub executable: bool,
+}
+
+/// A file of the agent's that the container can read, and its name in the work directory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Added {
+    pub name: OsString,
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+}
+
+/// Names one of the scheduler's streams, so that an answer is never taken for a later recall's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Session(pub u64);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct News {
+    /// Each is an encoded `TaskEnd`. They are in order, and begin again on each connection.
+    pub ends: Vec<ByteBuf>,
+    /// Answers a recall, with the task in hand.
+    pub recalled: Option<(Session, Option<TaskId>)>,
+}
+
+/// Results that are too large for a task's end. The keeper waits until the agent has sent them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bulk {
+    /// The task's place among the container's.
+    pub number: u64,
+    pub globs: Vec<String>,
+}

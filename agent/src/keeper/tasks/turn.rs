@@ -1,0 +1,231 @@
+//! One task's turn: its start, its end, its results, and whether the container may go on.
+
+use std::rc::Rc;
+
+use heddle_proto::{
+    Bytes, Cause, Timestamp,
+    audit::{Attempt, Decider},
+    text, v1,
+};
+
+use super::{Series, frame::Done, history::Left, outputs::Collected, queue, worker::Heard};
+use crate::{
+    ipc::{
+        keeper::{Decision, Unstarted},
+        tasks::{Bulk, Job, Task},
+    },
+    keeper::ward::Ward,
+};
+
+pub struct Turn {
+    pub job: Rc<Job>,
+    pub task: Task,
+    stage: Stage,
+    end: v1::TaskEnd,
+    left: Left,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Its worker is not ready yet.
+    Waiting,
+    Running,
+    /// It could not be started.
+    Refused,
+    /// The agent is sending its results.
+    Depositing,
+}
+
+impl Turn {
+    pub fn bulk(&self) -> Option<Bulk> {
+        (self.stage == Stage::Depositing)
+            .then(|| Bulk { number: self.end.number, globs: self.job.globs(&self.task) })
+    }
+}
+
+fn failure(by: Decider, rule: String) -> Decision {
+    Decision { cause: Cause::Exited, by, rule, at: Timestamp::now() }
+}
+
+impl Series<'_> {
+    pub(super) fn begin(&mut self, ward: &mut Ward, job: Rc<Job>, task: Task) {
+        let id =
+            v1::AttemptId { job: job.id.to_string(), index: task.index, attempt: task.attempt };
+        let (number, started_micros) = (self.history.tasks.count + 1, Timestamp::now().0);
+        let end = v1::TaskEnd { id: Some(id), number, started_micros, ..Default::default() };
+        ward.set_timeout(job.timeout);
+        self.turn = Some(Turn { job, task, stage: Stage::Waiting, end, left: Left::default() });
+        if self.worker.as_ref().is_none_or(|worker| worker.is_ready()) {
+            self.start(ward);
+        }
+    }
+
+    fn start(&mut self, ward: &mut Ward) {
+        let Some(Turn { job, task, stage, end, .. }) = &mut self.turn else { return };
+        let last = self.last_job.replace(Rc::clone(job));
+        let furnished = match task.setback.take() {
+            Some(setback) => Err(*setback),
+            None => self.premises.furnish(job, task).map_err(Unstarted::from),
+        };
+        ward.begin_task();
+        ward.set_timeout(job.timeout);
+        (*stage, end.started_micros) = (Stage::Running, Timestamp::now().0);
+        let started = furnished.and_then(|files| match &mut self.worker {
+            Some(worker) => {
+                Ok(worker.assign(job, last.as_deref(), task, &files, &self.premises.secrets)?)
+            }
+            None => {
+                ward.start(&queue::command(job, task, &self.terms.variables), None, &[]);
+                Ok(())
+            }
+        });
+        let Err(setback) = started else { return };
+        *stage = Stage::Refused;
+        let decision = match setback {
+            Unstarted::Decided(decision) => decision,
+            Unstarted::Refused(refusal) => {
+                let rule = ward.outcome.refusal.insert(refusal).reason.clone();
+                Decision::by_agent(Cause::LaunchFailed, rule)
+            }
+        };
+        self.fail(ward, decision);
+    }
+
+    /// The task then ends once the container is empty.
+    fn fail(&mut self, ward: &mut Ward, decision: Decision) {
+        self.worker.iter_mut().for_each(|worker| worker.dismiss(ward, decision.clone()));
+        ward.outcome.decision.get_or_insert(decision);
+    }
+
+    /// Acts on what the worker has said, and on the end of the task in hand.
+    pub fn settle(&mut self, ward: &mut Ward, has_spoken: bool) {
+        let stage = |series: &Self| series.turn.as_ref().map(|turn| turn.stage);
+        // A worker's last words may come with its death.
+        let mut listens = has_spoken || ward.is_empty();
+        self.worker.iter_mut().for_each(|worker| worker.flush());
+        while listens {
+            let has_task = stage(self) == Some(Stage::Running);
+            match self.worker.as_mut().and_then(|worker| worker.hear(ward, has_task)) {
+                Some(Heard::Ready) if !ward.is_alive() => {}
+                Some(Heard::Ready) => {
+                    self.premises.adopt_contents();
+                    self.start(ward);
+                }
+                Some(Heard::Done(done)) => self.on_done(ward, done),
+                None => listens = false,
+            }
+        }
+        let Some(stage) = stage(self).filter(|&it| it != Stage::Depositing && ward.is_empty())
+        else {
+            return;
+        };
+        let Some(worker) = &self.worker else { return self.close(ward, ward.exited_well()) };
+        if stage == Stage::Running && self.history.tasks.count > 0 && worker.left_task_unread() {
+            // Whatever ended the worker, it was not this task.
+            return self.turn = None;
+        }
+        let when =
+            if worker.is_ready() { "in the middle of a task" } else { "before it was ready" };
+        ward.outcome.untimely = Some(format!("its worker exited {when}"));
+        self.close(ward, false);
+    }
+
+    fn on_done(&mut self, ward: &mut Ward, done: Done) {
+        let (Some(turn), Some(worker)) = (&mut self.turn, &mut self.worker) else { return };
+        turn.end.value = done.value;
+        if !done.ok {
+            let rule = "its worker reported that the task failed";
+            return self.fail(ward, failure(Decider::Program, rule.into()));
+        }
+        ward.set_timeout(None);
+        turn.end.peak_bytes = worker.inspect(ward, done.cached, &mut turn.left).0;
+        self.close(ward, true);
+    }
+
+    /// Takes the task's figures and its results.
+    fn close(&mut self, ward: &mut Ward, seems_well: bool) {
+        let Some(Turn { end, left, stage, .. }) = &mut self.turn else { return };
+        let usage = ward.usage();
+        if seems_well && usage.is_condemned && !ward.is_empty() {
+            // The worker is being killed for what this task did.
+            return ward.end_if_halted();
+        }
+        let [stdout, stderr] = ward.output.end_task();
+        (end.stdout, end.stderr) = (Some(stdout), Some(stderr));
+        (end.failed, end.ended_micros) = (!seems_well || usage.is_condemned, Timestamp::now().0);
+        (end.peak_bytes, end.cpu_micros) = (end.peak_bytes.max(usage.peak.0), usage.cpu_micros);
+        self.peak = self.peak.max(Bytes(end.peak_bytes));
+        if self.worker.is_none() {
+            left.note_processes(ward.outcome.evidence.process_count as usize);
+        }
+        let has_run = *stage == Stage::Running && ward.outcome.refusal.is_none();
+        let collected = if has_run { self.premises.collect() } else { Collected::None };
+        let is_bulk = matches!(collected, Collected::TooLarge);
+        match collected {
+            Collected::Inline(archive) => end.results = archive,
+            Collected::TooLarge => *stage = Stage::Depositing,
+            Collected::None => {}
+        }
+        // The agent's kill may be on its way, and must not meet the next task.
+        let over_virtual = self.terms.virtual_limit.is_some_and(|it| ward.gauge.widest > it);
+        if !self.terms.observe_only && (usage.proven > self.limit || over_virtual) {
+            self.retire("a task passed its memory limit, and ended before it was stopped".into());
+        }
+        if !is_bulk {
+            self.finish(ward);
+        }
+    }
+
+    pub fn deposited(&mut self, ward: &mut Ward, number: u64, result: Result<(), String>) {
+        let is_meant = |turn: &&mut Turn| turn.bulk().is_some_and(|bulk| bulk.number == number);
+        let Some(turn) = self.turn.as_mut().filter(is_meant) else { return };
+        turn.end.results_deposited = result.is_ok();
+        if let Err(reason) = result {
+            let rule = format!("its results could not be kept: {reason}");
+            ward.outcome.results_lost = Some(reason);
+            if !std::mem::replace(&mut turn.end.failed, true) {
+                self.fail(ward, failure(Decider::Agent, rule));
+            }
+        }
+        self.finish(ward);
+    }
+
+    /// Cleans up, and reports the task's end.
+    fn finish(&mut self, ward: &Ward) {
+        let Some(Turn { job, task, mut end, mut left, .. }) = self.turn.take() else { return };
+        let attempt = || Attempt {
+            job: job.id,
+            index: task.index,
+            attempt: task.attempt,
+            item: self.worker.is_none().then(|| text::words([&task.item], 200).concat()),
+        };
+        self.history.ran(job.id, task.index);
+        let max_tasks = self.terms.max_tasks;
+        let is_last = end.failed || self.ending.is_some() || end.number == max_tasks;
+        if end.failed {
+            self.history.tasks.interrupted = Some(attempt());
+        } else {
+            if !is_last {
+                self.premises.clean(&mut left);
+            }
+            if let Some(phrase) = left.phrase() {
+                self.history.dirtied(attempt(), phrase.clone(), left.is_lasting);
+                end.left = phrase;
+            }
+        }
+        let reason = if end.failed {
+            Some("a task failed".into())
+        } else if end.number == max_tasks {
+            Some(format!("it reached its limit of {max_tasks} on tasks"))
+        } else if left.is_lasting {
+            Some(format!("task {} of {} left {}", task.index, job.id, end.left))
+        } else {
+            ward.output.is_half_full().then(|| "its logs reached half of the node's limit".into())
+        };
+        reason.into_iter().for_each(|reason| self.retire(reason));
+        if !self.ends.push(&end) {
+            self.retire("it held too many results that the scheduler had not accepted".into());
+        }
+        self.last_job = Some(job);
+    }
+}
