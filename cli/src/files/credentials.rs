@@ -29,8 +29,10 @@ struct Credential {
 pub fn load(path: &Path) -> Result<Vec<v1::Credential>> {
     let file: Credentials = match config::load(path) {
         // Without the line itself, which may hold a secret.
-        Err(ConfigError::Invalid { line, problem, .. }) => {
-            bail!("{}, line {line}: {}", path.display(), discreet(&problem))
+        Err(ConfigError::Invalid { place, problem }) => {
+            let path = path.display().to_string();
+            let line = place.strip_prefix(&path).and_then(|rest| rest.split(" (").next());
+            bail!("{path}{}: {}", line.unwrap_or_default(), discreet(&problem))
         }
         file => file?,
     };

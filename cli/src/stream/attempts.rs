@@ -9,7 +9,11 @@ use heddle_proto::{
 };
 
 use super::Relay;
-use crate::{KILLED, client::Client, console, report, results};
+use crate::{
+    KILLED,
+    client::{Client, Target},
+    console, report, results,
+};
 
 /// While no master runs, there is nothing to attach to.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
@@ -37,7 +41,7 @@ pub async fn await_attempts(
 async fn follow(client: &Client, id: &str, output_dir: Option<&Path>) -> Result<v1::Application> {
     let (mut seen, mut last) = (String::new(), None);
     loop {
-        let known = client.explain(id.parse()?).await?.0;
+        let known = client.explain(Target::Application(id.parse()?)).await?.0;
         let application = known.with_context(|| format!("{id} is no longer kept"))?;
         // Their ids sort in the order that they were made.
         let mut attempts = application.attempts.iter();
