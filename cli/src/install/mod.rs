@@ -95,8 +95,9 @@ impl Installation {
     /// Enables and restarts the unit, if there is one to start. Returns whether it did.
     pub fn start(&self) -> Result<bool> {
         let unit = format!("heddle-{}.service", self.kind);
-        let systemctl =
-            |verb| Command::new("systemctl").args([verb, &unit]).stdin(Stdio::null()).output();
+        let systemctl = |verb: &str| {
+            Command::new("systemctl").args([verb, &unit]).stdin(Stdio::null()).output()
+        };
         let has_unit = || systemctl("cat").is_ok_and(|output| output.status.success());
         if !(self.may_start && Path::new("/run/systemd/system").exists() && has_unit()) {
             return Ok(false);
