@@ -63,7 +63,7 @@ pub async fn settle(
     }
     if role.master {
         let application = plan.container.application.to_string();
-        variables.push(("HEDDLE_SERVER".into(), bytes(node.config.way_to_scheduler().into())));
+        variables.push(("HEDDLE_SERVER".into(), bytes(node.config.way_to_scheduler())));
         variables.push(("HEDDLE_APPLICATION".into(), application.into()));
     }
     Ok(Confined { confinement, variables })
