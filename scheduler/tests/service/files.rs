@@ -101,7 +101,12 @@ async fn uploads_and_results(channel: Channel) {
     let mut node = Node::join(&channel, Vec::new()).await;
 
     // An unhealthy node says why, and still takes calls.
-    node.say(Says::Health(v1::Health { unhealthy: true, report: "disk full".into() })).await;
+    node.say(Says::Health(v1::Health {
+        unhealthy: true,
+        report: "disk full".into(),
+        leaving: false,
+    }))
+    .await;
     let listed = async |client: &mut Client| {
         client.list_nodes(v1::ListNodesRequest {}).await.unwrap().into_inner().nodes.remove(0)
     };
