@@ -69,13 +69,6 @@ impl Cluster {
         }
     }
 
-    /// Whether a container is live on a node, or was given up and is still being ended there.
-    pub fn holds(&self, node: &NodeName, id: ContainerId) -> bool {
-        self.nodes
-            .get(node)
-            .is_some_and(|it| it.containers.contains(&id) || it.strays.contains_key(&id))
-    }
-
     /// `None` for a node that this run of the scheduler has not heard of.
     pub fn node_state(&self, name: &NodeName) -> Option<NodeState> {
         self.nodes.get(name).map(|node| node.state())

@@ -117,6 +117,7 @@ fn grants_survive_a_restart_and_expire_unless_they_are_started() {
     stage.start(started);
     stage.start(done);
     stage.bench.finish("a", done);
+    stage.bench.orders.clear();
     stage.bench.restart();
     stage.bench.join("a", LARGE, &[running(stage.bench.own(stage.id), SMALL)]);
     assert_eq!(stage.bench.take_orders(), ["launch"]);

@@ -1,6 +1,6 @@
 //! Fixtures for the whole crate, and the core's own tests.
 
-mod bench;
+pub mod bench;
 mod disk;
 mod masters;
 mod nodes;

@@ -3,9 +3,14 @@
 use super::{tenants::workload, *};
 
 impl World {
+    /// This costs too much for every event, so it follows each step.
+    pub fn audit_the_indexes(&mut self) {
+        self.handle(Event::Tick);
+        self.cluster.rm.audit().unwrap();
+    }
+
     pub fn audit(&mut self) {
         let cluster = &self.cluster;
-        cluster.rm.audit().unwrap();
         let mut census = Census::default();
         for (name, node) in &cluster.nodes {
             census.count(node, 1);
@@ -23,7 +28,7 @@ impl World {
         for (id, container) in &cluster.containers {
             let (node, size) = cluster.rm.booking(*id).unwrap();
             assert_eq!((node, size.resources), (container.node(), container.size));
-            assert!(cluster.holds(node, *id));
+            assert!(cluster.nodes[node].containers.contains(id));
             if cluster.applications[&id.application].application.request.queue == "x" {
                 in_x = in_x + container.size.memory;
             }

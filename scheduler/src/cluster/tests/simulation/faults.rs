@@ -9,7 +9,7 @@ impl World {
         let n = self.rng.usize(..self.machines.len());
         let live: Vec<_> = self.disk.live().map(|it| it.id).collect();
         let application = self.rng.choice(live);
-        match self.rng.u8(..100) {
+        match self.rng.u8(..108) {
             0..10 => self.submit(),
             10..25 => application.into_iter().for_each(|id| self.serve(id)),
             25..40 => {
@@ -33,6 +33,7 @@ impl World {
             }
             _ => self.fault(n, application),
         }
+        self.audit_the_indexes();
     }
 
     fn fault(&mut self, n: usize, application: Option<ApplicationId>) {
@@ -95,11 +96,12 @@ impl World {
                 }
             }
             self.round();
+            self.audit_the_indexes();
             let is_idle = |it: &Machine| it.held.is_empty() && it.outbox.is_empty();
             if self.cluster.applications.is_empty() && self.machines.iter().all(is_idle) {
                 return self.commit(usize::MAX);
             }
-            self.pass(200);
+            self.pass(300);
         }
         let left = self.cluster.live_applications().map(|it| self.cluster.describe(it));
         panic!("these never ended: {:#?}", left.collect::<Vec<_>>());

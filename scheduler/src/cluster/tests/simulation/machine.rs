@@ -169,7 +169,7 @@ impl Machine {
             (_, None) if held.is_master && !fails => {}
             (_, None) => self.end(record(id, self.name, fails.into())),
             _ if held.running.is_some() => self.end_task(id, fails),
-            (_, Some(most)) if most > 0 && held.tasks == most.into() => {
+            (_, Some(most)) if most > 0 && held.tasks == u64::from(most) => {
                 self.end(ended(id, self.name, Cause::Released));
             }
             _ => {

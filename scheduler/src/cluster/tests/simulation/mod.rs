@@ -21,7 +21,6 @@ use super::{disk::Disk, *};
 use machine::{History, Machine};
 use tenants::Master;
 
-const STEPS: usize = 150;
 /// Those of queue `x`, in MiB, under each of the settings that reloads switch between.
 const CEILINGS: [u64; 2] = [1280, 1024];
 
@@ -194,15 +193,25 @@ impl Drop for Seed {
     }
 }
 
+/// Returns the causes that containers ended with. Low seeds are short, and so are quick.
+fn simulate(seed: Seed) -> Vec<Cause> {
+    let mut world = World::new(seed.0);
+    (0..world.machines.len()).for_each(|n| world.dial(n));
+    (0..20 + seed.0 % 1500 / 5).for_each(|_| world.step());
+    world.heal();
+    world.audit_the_end();
+    world.disk.records.values().map(|record| record.cause).collect()
+}
+
 #[test]
 fn the_books_balance_through_any_faults_and_afterwards_everything_ends() {
     let seeds = env::var("HEDDLE_SEEDS").unwrap_or("0..200".into());
     let (from, to) = seeds.split_once("..").expect("HEDDLE_SEEDS is FROM..TO");
-    for seed in (from.parse().unwrap()..to.parse().unwrap()).map(Seed) {
-        let mut world = World::new(seed.0);
-        (0..world.machines.len()).for_each(|n| world.dial(n));
-        (0..STEPS).for_each(|_| world.step());
-        world.heal();
-        world.audit_the_end();
+    let seeds = from.parse::<u64>().unwrap()..to.parse().unwrap();
+    let causes: BTreeSet<_> = seeds.clone().map(Seed).flat_map(simulate).collect();
+
+    use Cause::{ApplicationFinished, MasterRequest, NodeLost, Preempted, Released, UserRequest};
+    for cause in [ApplicationFinished, MasterRequest, NodeLost, Preempted, Released, UserRequest] {
+        assert!(causes.contains(&cause) || seeds.clone().count() < 200, "nothing ended as {cause}");
     }
 }

@@ -27,10 +27,10 @@ impl World {
     pub fn submit(&mut self) {
         let rng = &mut self.rng;
         let by = ["alice", "bob", "carol"][rng.usize(..3)];
-        let mut sessions =
-            self.disk.live().filter(|it| matches!(it.request.kind, Kind::Session(_)));
-        let session =
-            sessions.find(|it| it.request.user.as_str() == by).map(|it| it.id.to_string());
+        let is_session = |it: &&Application| {
+            matches!(it.request.kind, Kind::Session(_)) && it.request.user.as_str() == by
+        };
+        let session = self.disk.live().find(is_session).map(|it| it.id.to_string());
         let mut asked = size([64, 128, 256, 512][rng.usize(..4)], rng.u64(..3));
         let kind = match rng.u8(..10) {
             0..3 => Kind::Container,
@@ -43,7 +43,7 @@ impl World {
                 ..Default::default()
             })),
             7 => {
-                let (min_held, timeout_micros) = (rng.u32(..3), Some(8_000_000));
+                let (min_held, timeout_micros) = (rng.u32(..3), Some(3_000_000));
                 Kind::Session(v1::SessionOptions { min_held, timeout_micros }.into())
             }
             _ => {
@@ -73,7 +73,7 @@ impl World {
         let Some((application, _)) = self.disk.applications.get(&id) else { return };
         match &application.request.kind {
             Kind::Job(_) => {
-                let (first_index, total) = (self.disk.tasks_of(id), workload(id).into());
+                let (first_index, total) = (self.disk.tasks_of(id), u64::from(workload(id)));
                 let count = u64::min(5, total - first_index);
                 let range = Some(v1::TaskRange { start: first_index as i64, step: 1, count });
                 let close = first_index + count == total;
