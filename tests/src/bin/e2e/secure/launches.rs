@@ -132,7 +132,7 @@ fn listen(cluster: &Cluster) -> (oneshot::Sender<()>, mpsc::Receiver<Line>) {
         "name = 'node-1'\nprobes = false\nstate_dir = {:?}\nscheduler = {socket:?}",
         cluster.node_dir()
     );
-    cluster.share("agent.toml", settings, 0o644);
+    fs::write(cluster.home().join("agent.toml"), settings).unwrap();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let listener = runtime.block_on(async { UnixListener::bind(&socket).unwrap() });
@@ -147,7 +147,8 @@ fn listen(cluster: &Cluster) -> (oneshot::Sender<()>, mpsc::Receiver<Line>) {
 fn a_node_obeys_only_fresh_tokens_from_the_newest_scheduler() {
     let cluster = Cluster::unstarted(Mode::Sampling);
     let (_serving, joined) = listen(&cluster);
-    let start = || cluster.start_daemon("node-1", "heddle agent --config $SHARED/agent.toml");
+    let agent = format!("heddle agent --config {}/agent.toml", cluster.home().display());
+    let start = || cluster.start_daemon("node-1", &agent);
     let next_line = || joined.recv_timeout(PATIENCE).unwrap();
     let (key, rolled) = (SigningKey::new(1, &[1; 32]), SigningKey::new(2, &[2; 32]));
     let soon = Timestamp::now() + Duration::from_secs(600);
