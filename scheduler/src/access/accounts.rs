@@ -158,7 +158,7 @@ mod tests {
             Some(*key)
         });
         let stuck = futures_util::future::try_join_all((0..20).map(|_| cache.get(&0)));
-        let other = async { cache.get(&1).await.inspect(|_| drop(STUCK.wait())) };
+        let other = async { cache.get(&1).await.inspect(|_| _ = STUCK.wait()) };
         let (stuck, other) = tokio::join!(stuck, other);
         assert_eq!((stuck.unwrap(), other.unwrap()), (vec![0; 20], 1));
     }

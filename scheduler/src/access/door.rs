@@ -129,7 +129,7 @@ impl Door {
     ) -> io::Result<(TlsStream<TcpStream>, Proof)> {
         stream.set_nodelay(true)?;
         // One that says nothing takes no turn.
-        stream.readable().await?;
+        stream.peek(&mut [0]).await?;
         let _turns = (seat.0.turns.acquire().await, self.handshakes.acquire().await);
         let material = self.access.authority.material().map_err(io::Error::other)?;
         let stream = TlsAcceptor::from(material.tls.clone()).accept(stream).await?;

@@ -109,6 +109,10 @@ impl Victim {
                 let command = Some(v1::CacheCommand { action, user, ids: Vec::new() });
                 v1::ManageCacheRequest { node: "a".into(), command }.encode_to_vec()
             }
+            "ReadLog" => {
+                let (target, name) = (container, "stdout".into());
+                v1::ReadLogRequest { target, name, ..Default::default() }.encode_to_vec()
+            }
             "StartContainer" => {
                 let token = self.launch.token.clone();
                 v1::StartContainerRequest { container, token, spec: Some(spec()) }.encode_to_vec()
