@@ -43,7 +43,9 @@ impl Cluster {
     fn container_remains(&self) -> Vec<String> {
         let mut paths = Vec::new();
         for node in entries(self.home()) {
-            paths.extend(entries(node.join("nmPrivate")));
+            // Tasks' ends are kept for a minute, in case the scheduler has lost them.
+            let is_live = |path: &PathBuf| path.extension().is_none_or(|it| it != "ends");
+            paths.extend(entries(node.join("nmPrivate")).into_iter().filter(is_live));
             let users = entries(node.join("local/usercache"));
             paths.extend(
                 users.iter().flat_map(|user| entries(user.join("appcache"))).flat_map(entries),

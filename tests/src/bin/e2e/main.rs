@@ -18,6 +18,7 @@ mod limits;
 mod local;
 mod memory;
 mod restarts;
+mod reuse;
 mod secure;
 mod senders;
 mod streams;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
         limits::cases,
         survival::cases,
         files::cases,
+        reuse::cases,
         secure::cases,
     ];
     let (alone, together): (Vec<_>, _) =

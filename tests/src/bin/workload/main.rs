@@ -6,6 +6,7 @@
 mod memory;
 mod sys;
 mod timing;
+mod worker;
 
 use std::io::Write;
 use std::path::Path;
@@ -70,6 +71,7 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         "abort" => process::abort(),
         "exit" => process::exit(args.parse()?),
 
+        "worker" => worker::serve(memory)?,
         "ready" => println!("ready"),
         "emit" => emit(io::stdout(), args.parse()?)?,
         "emit-stderr" => emit(io::stderr(), args.parse()?)?,
