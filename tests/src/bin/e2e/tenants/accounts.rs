@@ -48,7 +48,8 @@ fn answer(client: UnixStream, asked: PathBuf) {
                     fs::write(&asked, "").unwrap();
                     wait::until("the gate to open", || asked.with_file_name("go").exists());
                 }
-                json!({"parameters": {"record": {"userName": name, "uid": uid, "gid": gid}}})
+                let record = json!({"userName": name, "uid": uid, "gid": gid, "service": "test"});
+                json!({"parameters": {"record": record}})
             }
         };
         let _ = write!(&client, "{reply}\0");

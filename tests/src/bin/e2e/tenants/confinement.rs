@@ -75,7 +75,8 @@ fn the_policy_is_roots_and_binds_every_job() {
     );
     let put = |name, mode| {
         cluster.share(name, &policy, mode);
-        cluster.share("node.toml", format!("policy_file = {:?}", cluster.shared(name)), 0o644);
+        let file = fs::canonicalize(cluster.shared(name)).unwrap();
+        cluster.share("node.toml", format!("policy_file = {file:?}"), 0o644);
     };
     // The shared folder is everyone's, and the one above it is root's.
     for (name, mode) in [("executor.toml", 0o644), ("../executor.toml", 0o666)] {

@@ -5,7 +5,7 @@ mod attempts;
 mod confinement;
 mod devices;
 
-use heddle_tests::{Cluster, Output};
+use heddle_tests::{Cluster, Mode, Output};
 
 use crate::case::Case;
 
@@ -34,6 +34,9 @@ fn assert_stopped(cluster: &Cluster, uid: u32, options: &str, scripts: &[String]
     let inside =
         succeeding(scripts, |all| cluster.run(&format!("{options} -- sh -c '{all}'")).output);
     assert!(inside.is_empty(), "these worked with `{options}`: {inside:#?}");
-    let control = succeeding(scripts, |all| cluster.exec(&outside(uid, all)));
+    // A rootless cluster's commands already run as its tenant.
+    let is_root = cluster.mode() != Mode::Rootless;
+    let line = |all: &str| if is_root { outside(uid, all) } else { format!("sh -c '{all}'") };
+    let control = succeeding(scripts, |all| cluster.exec(&line(all)));
     assert_eq!(control, Vec::from_iter(scripts), "not every attempt is real");
 }
