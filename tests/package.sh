@@ -126,9 +126,10 @@ reloads_apply_what_they_can() {
 
     drop_in scheduler 'lease = "1ms"'
     refused systemctl reload heddle-scheduler >/dev/null
-    drop_in scheduler $'state_dir = "/elsewhere"\napplications.max_live_per_user = 1'
+    refused as alice heddle config reload scheduler >/dev/null
+    drop_in scheduler $'state_dir = "/elsewhere"\nadministrators = ["alice"]'
     has "$(heddle config reload scheduler)" "need a restart: state_dir"
-    refused as alice heddle run --mem 64M -- true >/dev/null
+    as alice heddle config reload scheduler >/dev/null
     drop_in scheduler ''
     systemctl reload heddle-scheduler
     is "$(unit scheduler NRestarts) $(unit agent NRestarts)" "0 0"

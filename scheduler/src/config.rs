@@ -108,6 +108,8 @@ impl Config {
         "advertise",
         "authority",
         "exit_when_idle",
+        "lease",
+        "node_timeout",
         "applications",
         "audit",
         "depot",
