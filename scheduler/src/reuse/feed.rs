@@ -101,7 +101,7 @@ impl Pool {
         } else {
             job.book.progress.containers += 1;
             warm.max_tasks = job.plan.options.tasks_per_container;
-            let (spec, max_tasks) = (job.launch_spec(warm.size), warm.max_tasks);
+            let (spec, max_tasks) = (job.launch_spec(warm.size).into(), warm.max_tasks);
             Action::Launch { container: id, spec, max_tasks, first: assign }
         });
         self.stirred.insert(id);

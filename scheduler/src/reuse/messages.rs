@@ -68,7 +68,7 @@ pub enum Action {
     /// a recall follows.
     Launch {
         container: ContainerId,
-        spec: v1::ContainerSpec,
+        spec: Arc<v1::ContainerSpec>,
         max_tasks: u32,
         first: v1::Assign,
     },

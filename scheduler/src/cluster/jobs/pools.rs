@@ -4,7 +4,7 @@ use heddle_proto::{ApplicationId, Cause, ContainerId, audit::Record, v1};
 
 use crate::{
     cluster::{
-        Application, Cluster, Container, FinalStatus, Outcome, Verdict, Write, timers::Timer,
+        Application, Cluster, Container, FinalStatus, Outcome, Verdict, Wire, Write, timers::Timer,
     },
     reuse::{Action, Pool, Site},
     rm,
@@ -95,7 +95,7 @@ impl Cluster {
                 self.ask(owner, id, ask);
             }
             Action::Launch { container, spec, max_tasks, first } => {
-                self.launch_warm(container, spec.into(), max_tasks, Some(first));
+                self.launch_warm(container, Wire(spec), max_tasks, Some(first));
             }
             Action::Assign(container, assign) => self.order(container, Assign(assign)),
             Action::Recall(container) => self.order(container, Recall(container.to_string())),

@@ -102,10 +102,6 @@ impl Book {
         tasks - succeeded - failed - cancelled
     }
 
-    pub fn waiting(&self) -> u64 {
-        self.open() - self.progress.assigned
-    }
-
     pub fn waiting_in(&self, lane: Lane) -> u64 {
         let again = self.again.get(&lane).map_or(0, |tasks| tasks.len() as u64);
         again + if lane.is_none() { self.untouched } else { 0 }

@@ -133,7 +133,7 @@ impl World {
             Action::Launch { container, spec, max_tasks, first } => {
                 self.job(&first.job).launches += 1;
                 let keeper = self.keepers.get_mut(&container).unwrap();
-                (keeper.spec, keeper.max_tasks) = (spec, max_tasks);
+                (keeper.spec, keeper.max_tasks) = ((*spec).clone(), max_tasks);
                 self.order(container, Action::Assign(container, first));
             }
             Action::Assign(id, assign) => {
