@@ -1,5 +1,7 @@
 //! Reservations: room on a node that is saved for one ask as it comes free.
 
+use std::time::Duration;
+
 use heddle_proto::Timestamp;
 
 use super::{
@@ -12,6 +14,8 @@ use super::{
 
 /// A reservation lasts up to 2 to the power of this times `reserve_for`.
 const MAX_DOUBLINGS: u32 = 12;
+/// After one is given up, others get at least this long to take the room.
+const RESPITE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -58,13 +62,13 @@ impl ResourceManager {
         else {
             return false;
         };
-        let waited = self.now.since(*self.wishes[starved].passed_over.get_or_insert(self.now));
+        let since = *self.wishes[starved].passed_over.get_or_insert(self.now);
         let (wish, placement) = (&self.wishes[starved], &self.settings.placement);
         let kind =
             if self.shape(wish).need.fits_in(beside_masters) { Kind::Patient } else { Kind::Gate };
         // One whose turn it is not gets a reservation too, but much later.
-        let due = waited >= placement.reserve_after.0
-            && (waited >= placement.reserve_for.0
+        let due = since + placement.reserve_after.0 <= self.now
+            && (since + placement.reserve_for.0 <= self.now
                 || kind == Kind::Patient
                     && self.tree.precedes(wish.account, self.wishes[taker].account));
         if due {
@@ -173,7 +177,8 @@ impl ResourceManager {
             let (host, need) = (&self.nodes[node], self.shape(&self.wishes[wish]).need);
             if until <= self.now {
                 let wish = &mut self.wishes[wish];
-                (wish.lapses, wish.passed_over) = (wish.lapses.saturating_add(1), None);
+                (wish.lapses, wish.passed_over) =
+                    (wish.lapses.saturating_add(1), Some(self.now + RESPITE));
                 self.unclaim(id);
             } else if kind == Kind::Firm && self.shortfall(node, Amount::NONE).overlaps(need) {
                 self.unclaim(id);

@@ -155,16 +155,6 @@ impl ResourceManager {
         self.nodes.open > 0
     }
 
-    /// How many open nodes could hold a request if they were empty.
-    pub fn capable_nodes(&self, asked: &Size, label: &str) -> usize {
-        let need = self.dimensions.need(&self.size_for(asked));
-        let shape = classes::Shape { need, label: label.into(), ..Default::default() };
-        self.nodes
-            .iter()
-            .filter(|&(id, _)| shape.objection(&self.nodes, &self.tags, id).is_none())
-            .count()
-    }
-
     pub fn room(&self, name: &NodeName) -> Room {
         let Some(id) = self.nodes.named(name.as_str()) else { return Room::default() };
         let node = &self.nodes[id];

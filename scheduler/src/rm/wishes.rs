@@ -169,7 +169,8 @@ impl ResourceManager {
             rules: place.rules.clone(),
         });
         // Its clock starts at the next pass, which is the first to know the time.
-        (shape, relaxes.map(|at| if wish.patient_since.is_some() { at } else { Timestamp(0) }))
+        let prefers = !place.nodes.is_empty() || !place.racks.is_empty();
+        (shape, if prefers && wish.patient_since.is_none() { Some(Timestamp(0)) } else { relaxes })
     }
 
     /// The nodes that it names, and the racks that it names or they are in.

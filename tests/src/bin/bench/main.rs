@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "as in the harness, whatever goes wrong is a panic")]
 
+mod allocations;
 mod cache_hit;
 mod cold_archive;
 mod idle;
@@ -52,6 +53,8 @@ enum Benchmark {
     CacheHit,
     /// Fetching and unpacking a large archive, against `curl | tar` and `sync`
     ColdArchive,
+    /// The resource manager alone: allocations a second, and how their cost scales
+    Allocations,
 }
 
 fn main() -> Result<()> {
@@ -71,6 +74,7 @@ fn main() -> Result<()> {
             Benchmark::Idle => idle::run,
             Benchmark::CacheHit => cache_hit::run,
             Benchmark::ColdArchive => cold_archive::run,
+            Benchmark::Allocations => allocations::run,
         };
         eprint!("bench: {name:?} ... ");
         let started = Instant::now();
