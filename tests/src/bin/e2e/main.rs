@@ -16,11 +16,13 @@ mod killing;
 mod launch;
 mod limits;
 mod local;
+mod map;
 mod memory;
 mod restarts;
 mod reuse;
 mod secure;
 mod senders;
+mod sharing;
 mod streams;
 mod survival;
 mod tampering;
@@ -57,6 +59,8 @@ fn main() -> ExitCode {
         limits::cases,
         survival::cases,
         files::cases,
+        map::cases,
+        sharing::cases,
         reuse::cases,
         secure::cases,
     ];
