@@ -239,7 +239,8 @@ impl Attempt<'_> {
             self.outcome.clone(),
             known(self.ended.zip(self.started).map(|(end, start)| elapsed(end.since(start)))),
             known(self.cpu_micros.map(|micros| elapsed(Duration::from_micros(micros)))),
-            known(self.peak_bytes.map(|peak| peak.to_string())),
+            // The kernel does not count the first few pages, and sampling can miss a task.
+            known(self.peak_bytes.filter(|peak| peak.0 > 0).map(|peak| peak.to_string())),
             known(self.container.map(String::from)),
             notes.into_iter().flatten().collect::<Vec<_>>().join(" "),
         ]
