@@ -6,13 +6,16 @@
 mod allocations;
 mod cache_hit;
 mod cold_archive;
+mod grants;
 mod idle;
+mod peers;
 mod probes;
 mod reaction;
 mod report;
 mod rounds;
 mod start;
 mod stats;
+mod tasks;
 mod why;
 
 use std::time::Instant;
@@ -55,6 +58,14 @@ enum Benchmark {
     ColdArchive,
     /// The resource manager alone: allocations a second, and how their cost scales
     Allocations,
+    /// Allocations a second through gRPC, with simulated agents and masters
+    Grants,
+    /// Tasks a second in warm containers, against `xargs` and HyperQueue
+    Warm,
+    /// Tasks a second without reuse, against bubblewrap
+    Fresh,
+    /// A million tasks, against a hundred thousand
+    Million,
 }
 
 fn main() -> Result<()> {
@@ -75,6 +86,10 @@ fn main() -> Result<()> {
             Benchmark::CacheHit => cache_hit::run,
             Benchmark::ColdArchive => cold_archive::run,
             Benchmark::Allocations => allocations::run,
+            Benchmark::Grants => grants::run,
+            Benchmark::Warm => tasks::warm,
+            Benchmark::Fresh => tasks::fresh,
+            Benchmark::Million => tasks::million,
         };
         eprint!("bench: {name:?} ... ");
         let started = Instant::now();

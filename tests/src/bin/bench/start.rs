@@ -7,14 +7,15 @@ use crate::rounds::{Effort, interleave, time};
 use crate::stats::Estimate;
 
 const HEDDLE: &str = "heddle run -- /bin/true";
-const BUBBLEWRAP: &str =
-    "bwrap --unshare-pid --unshare-ipc --ro-bind / / --proc /proc --tmpfs /tmp /bin/true";
+pub const SANDBOX: &str =
+    "bwrap --unshare-pid --unshare-ipc --ro-bind / / --proc /proc --tmpfs /tmp";
 
 pub fn run(effort: Effort, report: &mut Report) {
     let cluster = Cluster::start(Mode::Root);
     let rounds = effort.pick(300, 20);
-    let [ours, theirs] =
-        interleave(rounds, [HEDDLE, BUBBLEWRAP], |line| time(cluster.command(line)));
+    let [ours, theirs] = interleave(rounds, [HEDDLE, &format!("{SANDBOX} /bin/true")], |line| {
+        time(cluster.command(line))
+    });
 
     let ratio = Estimate::of_ratio(&ours, &theirs);
     report
