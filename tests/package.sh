@@ -187,6 +187,14 @@ a_drain_waits_and_then_ends_gracefully() {
     systemctl start heddle-agent
 }
 
+without_an_agent_systemd_ends_them_and_is_named() {
+    start orphan bob /opt/heddle/workload ready hold
+    systemctl stop heddle-agent
+    systemctl restart heddle-containers
+    systemctl start heddle-agent
+    await record_is orphan '.cause == "external_signal" and .sender.pid == 1'
+}
+
 a_shutdown_drains() {
     check_drained at-shutdown
 }
@@ -219,7 +227,7 @@ case $(wc -l <boots) in
     ;;
 2)
     rm rebooting
-    run a_shutdown_drains
+    run a_shutdown_drains without_an_agent_systemd_ends_them_and_is_named
     start at-crash bob /opt/heddle/workload ready hold
     touch rebooting && sync && echo b >/proc/sysrq-trigger
     ;;

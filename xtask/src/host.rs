@@ -95,6 +95,18 @@ impl Host {
         Ok(self.as_root("apt-get")?.args(install).args(missing).run()?)
     }
 
+    /// Unpacks Debian packages into `dir`, without installing them.
+    pub fn apt_unpack(&self, dir: &Path, packages: &[&str]) -> Result<()> {
+        self.apt_update()?;
+        let downloads = self.sh.create_temp_dir()?;
+        let _dir = self.sh.push_dir(downloads.path());
+        cmd!(self.sh, "apt-get download -qq {packages...}").run()?;
+        for deb in self.sh.read_dir(".")? {
+            cmd!(self.sh, "dpkg --extract {deb} {dir}").quiet().run()?;
+        }
+        Ok(())
+    }
+
     pub fn apt_update(&self) -> Result<()> {
         ensure!(self.has("apt-get"), "there is no apt-get: this task needs Debian 12");
         static IS_FRESH: AtomicBool = AtomicBool::new(false);

@@ -73,6 +73,7 @@ fn main() -> Result<()> {
         Task::Bench => {
             host.require("bwrap", &["bubblewrap"])?;
             host.require("curl", &["curl"])?;
+            host.apt_install(&["python3-venv"])?;
             host.require("cc", &["gcc", "libc6-dev"])?;
             let bench = host.build_complete(&["heddle", "heddle-tests"])?.join("bench");
             exec(Command::from(host.as_root(bench)?).args(theirs))

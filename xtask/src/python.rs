@@ -17,6 +17,8 @@ pub fn environment(host: &Host) -> Result<PathBuf> {
         let install = cmd!(host.sh, "{dir}/env/bin/pip install --quiet --editable ./python[dev]");
         Ok(install.args(TOOLS).run()?)
     })?;
+    // The gRPC stubs lie in the checkout, which the cache outlives.
+    cmd!(host.sh, "{dir}/env/bin/python -B python/hatch_build.py").quiet().run()?;
     Ok(dir.join("env/bin"))
 }
 

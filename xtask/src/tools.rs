@@ -55,7 +55,16 @@ pub fn for_end_to_end(host: &Host) -> Result<()> {
     ])?;
     grpcurl(host)?;
     on_path(host, "weed", "seaweedfs")?;
-    on_path(host, "etcd", "etcd").map(drop)
+    etcd(host)
+}
+
+/// Unpacked, because installing it would start a service.
+fn etcd(host: &Host) -> Result<()> {
+    if host.has("etcd") {
+        return Ok(());
+    }
+    let dir = host.cached("etcd-server", |dir| host.apt_unpack(dir, &["etcd-server"]))?;
+    host.prepend_path(&dir.join("usr/bin"))
 }
 
 /// Puts a conda-forge package's program on `PATH`, and returns where it lies.

@@ -1,7 +1,7 @@
 //! One run of QEMU, and the Debian packages that it takes.
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -101,7 +101,7 @@ pub fn qemu(host: &Host) -> Result<Cmd<'_>> {
     let dir = host.cached("qemu", |dir| {
         host.apt_update()?;
         let plan = cmd!(host.sh, "apt-get install -s --no-install-recommends qemu-system-x86");
-        unpack(host, dir, &words_after("Inst", &plan.read()?))
+        host.apt_unpack(dir, &words_after("Inst", &plan.read()?))
     })?;
     let libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|lib| dir.join(lib));
     Ok(cmd!(host.sh, "{dir}/usr/bin/{QEMU} -L {dir}/usr/share/qemu -L {dir}/usr/share/seabios")
@@ -113,7 +113,7 @@ pub fn vmlinuz(host: &Host, kernel: Kernel) -> Result<PathBuf> {
     let dir = host.cached(&format!("linux-{}", kernel.version()), |dir| {
         host.apt_update()?;
         let depends = cmd!(host.sh, "apt-cache depends").arg(kernel.metapackage());
-        unpack(host, dir, &words_after("Depends:", &depends.env("LC_ALL", "C").read()?))?;
+        host.apt_unpack(dir, &words_after("Depends:", &depends.env("LC_ALL", "C").read()?))?;
         // The guest loads no modules.
         Ok(host.sh.remove_path(dir.join("lib"))?)
     })?;
@@ -126,15 +126,4 @@ fn words_after<'a>(key: &str, text: &'a str) -> Vec<&'a str> {
     text.lines()
         .filter_map(|line| line.trim().strip_prefix(key)?.split_whitespace().next())
         .collect()
-}
-
-/// Unpacks Debian packages into `dir`, without installing them.
-fn unpack(host: &Host, dir: &Path, packages: &[&str]) -> Result<()> {
-    let downloads = host.sh.create_temp_dir()?;
-    let _dir = host.sh.push_dir(downloads.path());
-    cmd!(host.sh, "apt-get download -qq {packages...}").run()?;
-    for deb in host.sh.read_dir(".")? {
-        cmd!(host.sh, "dpkg --extract {deb} {dir}").quiet().run()?;
-    }
-    Ok(())
 }
