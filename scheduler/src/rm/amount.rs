@@ -10,6 +10,8 @@ pub const MEMORY: usize = 0;
 pub const CPUS: usize = 1;
 pub const DIMENSIONS: usize = 8;
 pub const COUNTS: ops::Range<usize> = 2..DIMENSIONS;
+/// The most of anything on one node, so that an absurd claim cannot overflow the cluster's total.
+const MAX_QUANTITY: u64 = 1 << 48;
 
 /// Its arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -109,7 +111,7 @@ impl Dimensions {
                 self.names.push(name.clone());
             }
         }
-        self.amount(size)
+        Amount(self.amount(size).0.map(|quantity| quantity.min(MAX_QUANTITY)))
     }
 
     pub fn knows(&self, size: &Size) -> bool {

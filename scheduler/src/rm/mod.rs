@@ -1,10 +1,10 @@
 //! Who gets which room. Free of I/O, clocks and randomness; `docs/queues.md` has the rules.
 //!
 //! Applications state what they want as `wishes`, which fall into `classes` by the room that would
-//! suit them. The `tree` of accounts says whose turn it is, `limits` whether they may, and `nodes`
-//! where; `placing` joins the three after every event. An ask that keeps being passed over gets one
-//! of the `claims` on a node. A few times a second, a `review` looks for containers that those who
-//! wait have `rights` to, and `eviction` sees them off.
+//! suit them. The `order` in a `tree` of accounts says whose turn it is, `limits` whether they may,
+//! and `nodes` where; `placing` joins the three after every event. An ask that keeps being passed
+//! over gets one of the `claims` on a node. A few times a second a `review` makes `plans` for the
+//! containers that those who wait have `rights` to, and `eviction` sees them off.
 //!
 //! Nodes, applications, asks and containers that it does not know are ignored.
 
@@ -22,7 +22,9 @@ mod faults;
 mod limits;
 mod lines;
 mod nodes;
+mod order;
 mod placing;
+mod plans;
 mod queues;
 mod review;
 mod rights;

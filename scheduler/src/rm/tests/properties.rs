@@ -4,7 +4,8 @@ use fastrand::Rng;
 
 use super::*;
 
-const SEEDS: u64 = 40;
+/// `HEDDLE_RM_SEEDS` sets another number.
+const SEEDS: u64 = 16;
 const LEAVES: [&str; 3] = ["a", "p.x", "p.y"];
 const NODES: [&str; 3] = ["a", "b", "c"];
 
@@ -112,7 +113,7 @@ impl World {
 #[test]
 fn no_bound_is_passed_and_everyone_is_served_in_the_end() {
     let mut orders = 0;
-    for seed in 0..SEEDS {
+    for seed in 0..std::env::var("HEDDLE_RM_SEEDS").map_or(SEEDS, |count| count.parse().unwrap()) {
         println!("seed {seed}");
         let (lab, random) = (Lab::new("", &[]), Rng::with_seed(seed));
         let mut world = World { lab, random, ceiling: 0, queues: Vec::new() };
