@@ -16,7 +16,7 @@ use heddle_proto::{
 };
 
 use super::{
-    Holdings, Node,
+    Holdings, Node, leftovers,
     registry::Inbox,
     seat::Seat,
     verdict::{self, Ending, KeeperFate},
@@ -31,6 +31,9 @@ use crate::{
     results,
     tenant_files::Root,
 };
+
+/// An application's next container comes within this time, and should find its application's files.
+const SUCCESSOR: Duration = Duration::from_secs(2);
 
 /// For a container that had a keeper: deals with what it wrote, and then makes its record.
 pub async fn collect(
@@ -167,13 +170,25 @@ async fn vacate(node: &Arc<Node>, plan: &Plan, seat: Option<Seat>) {
             node.disks.local[seat.local.0].at(dirs::application(&user, container.application));
         let _ = node.on_disk(|_| File::open(path)?.set_modified(SystemTime::now())).await;
     }
-    let files = if node.registry.vacate(container.application) {
-        node.cache.end_application(container.application);
-        Files::Application(user, container.application)
-    } else {
-        Files::Work(user, container)
+    let is_last = node.registry.vacate(container.application);
+    let Some(Seat { local, .. }) = seat.filter(|_| !keeps) else {
+        if is_last {
+            node.cache.end_application(container.application);
+        }
+        return release(node, container, None).await;
     };
-    release(node, container, seat.filter(|_| !keeps).map(|seat| (seat.local, files))).await;
+    let is_only = plan.warm.is_none() && container.number == 1;
+    if is_only && is_last {
+        release(node, container, None).await;
+        return leftovers::remove_application(node, plan, local, Duration::ZERO);
+    }
+    // A warm container's keeper has emptied it if it could, which saves a fork.
+    let work = node.disks.local[local.0].at(dirs::work(&user, container));
+    let is_gone = plan.warm.is_some() && node.on_disk(|_| fs::remove_dir(work).is_ok()).await;
+    release(node, container, (!is_gone).then_some((local, Files::Work(user, container)))).await;
+    if is_last {
+        leftovers::remove_application(node, plan, local, SUCCESSOR);
+    }
 }
 
 pub async fn release(node: &Node, container: ContainerId, files: Option<(Disk, Files)>) {

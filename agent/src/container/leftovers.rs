@@ -43,6 +43,22 @@ pub async fn make_way(node: &Node, plan: &Plan, seat: Seat) {
     }
 }
 
+/// Removes the directory of an application whose last container here has ended, after `pause`,
+/// unless another has come. Without a pause, that container's own files are still there to remove.
+pub fn remove_application(node: &Arc<Node>, plan: &Plan, disk: Disk, pause: Duration) {
+    let (node, user, container) = (Arc::clone(node), plan.user.clone(), plan.container);
+    tokio::spawn(async move {
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
+        if claim(&node, container.application) {
+            remove(&node, disk, user, container.application).await;
+        } else if pause.is_zero() {
+            let _ = node.executor.remove(None, (disk, Files::Work(user, container))).await;
+        }
+    });
+}
+
 /// Looks once, and goes on looking only where work directories are kept.
 pub async fn sweep(node: Arc<Node>) {
     let keep = node.config.containers.keep_work_dirs.0;

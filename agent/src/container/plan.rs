@@ -54,10 +54,12 @@ pub fn settle(
         term_first: spec.term_first,
         timeout: spec.timeout_micros.map(Span::from_micros),
     };
+    let first_job = launch.warm.as_ref().and_then(|warm| warm.first.as_ref()?.spec.as_ref());
+    let shown = first_job.filter(|_| spec.command.is_empty()).unwrap_or(spec);
     Ok(Plan {
         container: launch.container.parse()?,
         user: launch.user.parse()?,
-        job: Job::new(&launch.name, &launch.queue, spec),
+        job: Job::new(&launch.name, &launch.queue, shown),
         limits,
         limit_is_default: launch.default_memory,
         settings,

@@ -76,7 +76,7 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
     let mut settings = plan.settings.clone();
     if let Some(job) = outcome.job.take() {
         settings.timeout = job.timeout;
-        if record.job.command.is_empty() {
+        if plan.warm.as_ref().is_some_and(|warm| !warm.has_worker) {
             record.job.command = job.command;
         }
     }

@@ -193,6 +193,7 @@ impl<'a> Series<'a> {
             (outcome.evidence.cpu, outcome.evidence.pressure) = (evidence.cpu, evidence.pressure);
             (outcome.decision, outcome.process, outcome.observed) = (self.ending, None, None);
         }
+        self.premises.vacate();
         outcome.job =
             self.last_job.map(|job| TaskJob { command: job.shown.clone(), timeout: job.timeout });
         outcome.tasks = Some(self.history.tasks);

@@ -43,7 +43,7 @@ pub struct Premises<'a> {
     outputs: Outputs<'a>,
     /// The present task's own files, and how each was when it was made.
     inputs: Vec<(OsString, Stat)>,
-    /// Added files and secrets that the tenant could alter, as it can when it runs the node.
+    /// Added files that the tenant could alter, as it can when it runs the node.
     exposed: Vec<(PathBuf, Stamp)>,
 }
 
@@ -64,13 +64,18 @@ impl<'a> Premises<'a> {
         work.fixtures.extend(links.chain([(dirs::TMP.into(), tmp)]));
 
         let is_private = is_reused && !site.namespaces.is_empty();
-        let mut others = vec![watch("/tmp/", home.tmp.as_fd().try_clone_to_owned())?];
+        let mut others = Vec::new();
+        if is_reused {
+            others.push(watch("/tmp/", home.tmp.as_fd().try_clone_to_owned())?);
+        }
         if is_private {
             // A host may have neither.
             others.extend(watch("/dev/shm/", File::open("/dev/shm").map(OwnedFd::from)).ok());
             let queues = ipc::open_message_queues().map_err(io::Error::from);
             others.extend(watch("the message queue /", queues).ok());
         }
+        let others = others.into_iter().map(Scratch::pin_contents).collect::<Result<_, _>>();
+        let others = others.doing(ACTION)?;
         Ok(Self {
             site,
             tenant,
@@ -122,9 +127,8 @@ impl<'a> Premises<'a> {
     }
 
     fn change_job(&mut self, job: &Job) -> Result<(), Refusal> {
-        self.exposed.retain(|(path, _)| !self.secrets.contains(path));
         self.secrets = self.home.secrets.replace(self.tenant, &job.secrets)?;
-        let mut fresh = self.secrets.clone();
+        let mut fresh = Vec::new();
         for file in &job.added {
             let link = Fixture::Link(file.path.clone());
             if self.work.fixtures.insert(file.name.clone(), link).is_none() {
@@ -151,6 +155,18 @@ impl<'a> Premises<'a> {
             outputs.collect()
         };
         self.tenant.with_file_rights(collect).unwrap_or(Collected::TooLarge)
+    }
+
+    /// Empties the work directory if that takes no walk, so that the agent can remove it unaided.
+    pub fn vacate(&self) {
+        let names = self.work.fixtures.keys().chain(self.inputs.iter().map(|(name, _)| name));
+        let remove = |name: &OsString| {
+            let flags = if name == dirs::TMP { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            let _ = unlinkat(&self.work, name, flags);
+        };
+        if !self.site.keeps_work_dirs {
+            let _ = self.tenant.with_file_rights(|| names.for_each(remove));
+        }
     }
 
     pub fn clean(&mut self, left: &mut Left) {

@@ -65,6 +65,15 @@ impl Scratch {
         self.clean.is_some() && fstat(self).ok().map(|stat| stamp(&stat)) == self.clean
     }
 
+    /// For the ways to mounts, which the sandbox may have had to make in it.
+    pub fn pin_contents(mut self) -> Result<Self> {
+        for name in self.names()? {
+            let inode = statat(&self, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_ino;
+            self.fixtures.insert(name, Fixture::Inode(inode));
+        }
+        Ok(self)
+    }
+
     pub fn adopt_contents(&mut self) -> Result<()> {
         for name in self.names()? {
             self.fixtures.entry(name).or_insert(Fixture::Own);

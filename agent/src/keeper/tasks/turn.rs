@@ -218,7 +218,7 @@ impl Series<'_> {
         } else if end.number == max_tasks {
             Some(format!("it reached its limit of {max_tasks} on tasks"))
         } else if left.is_lasting {
-            Some(format!("task {} of {} left {}", task.index, job.id, end.left))
+            Some("a task left something that cannot be cleaned away".into())
         } else {
             ward.output.is_half_full().then(|| "its logs reached half of the node's limit".into())
         };

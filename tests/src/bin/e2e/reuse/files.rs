@@ -44,7 +44,7 @@ fn a_later_job_brings_its_own(mode: Mode) {
         (job.output.exits(0).out(), job.tasks[0].text("/container").to_owned())
     };
     let look = r#"echo "A=$A"; cat $HEDDLE_SECRETS/* 2>&-; ls"#;
-    let (first, container) = run("1 --env A=1 --secret key", look);
+    let (first, container) = run("1 --env A=1 --secret key=key", look);
     assert_eq!(first, "A=1\nhush\ntmp\n");
     assert_eq!(run("1 --file added", look), ("A=\nadded\ntmp\n".into(), container.clone()));
     let tamper = "cat added; (chmod u+w added; echo no >added; rm added) 2>&-; true";

@@ -1,13 +1,13 @@
 //! What a command leaves behind cannot affect the next.
 
-use heddle_tests::{Cluster, Mode};
-use serde_json::json;
+use heddle_tests::{Cluster, Mode, Setup};
 
 use super::in_turn;
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
+        case!(the_way_to_a_home_under_tmp_is_no_dirt).host_only(),
         case!(the_next_task_finds_nothing_of_the_last, [Mode::Root]),
         case!(the_next_task_finds_nothing_of_the_last, [Mode::Sampling, Mode::Rootless])
             .host_only(),
@@ -43,11 +43,11 @@ fn the_next_task_finds_nothing_of_the_last(mode: Mode) {
     job.assert_left(1, &["1 process", "/tmp/lock"]);
     job.assert_left(3, &["a, ", "/tmp/d", "/dev/shm/e"]);
     job.assert_left(5, &["out", "changed data", "changed mode"]);
-    let record = job.assert_rule(7, "task 7 of");
+    let record = job.assert_retired_by(7, "System V");
     let dirtied = |it: &heddle_tests::Json| (it.number("/task/index"), it.0["retired"] == true);
     let dirtied: Vec<_> = record.list("/tasks/dirtied").iter().map(dirtied).collect();
     assert_eq!(dirtied, [(1, false), (3, false), (5, false), (7, true)]);
-    job.assert_rule(9, "cannot be put right").assert(json!({"cause": "released"}));
+    job.assert_retired_by(9, "cannot be put right");
     cluster.assert_no_containers();
 }
 
@@ -59,4 +59,11 @@ fn a_subreaper_clears_processes_and_files() {
     assert_eq!(job.containers(), "aa");
     job.assert_left(0, &["1 process"]);
     cluster.assert_no_containers();
+}
+
+fn the_way_to_a_home_under_tmp_is_no_dirt() {
+    let home = tempfile::tempdir_in("/tmp").unwrap();
+    let cluster = Cluster::start(Setup::with_home(home.path().join("home")));
+    let job = in_turn(&cluster, "-- touch /tmp/{}", &["a", "b"]);
+    assert_eq!((job.containers().as_str(), job.tasks[0].text("/left")), ("aa", "/tmp/a"));
 }

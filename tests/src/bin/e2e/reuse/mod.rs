@@ -7,6 +7,7 @@ mod restarts;
 mod workers;
 
 use heddle_tests::{Cluster, Json, Output, wait};
+use serde_json::json;
 
 use crate::case::Case;
 
@@ -71,6 +72,17 @@ impl<'a> Mapped<'a> {
     fn assert_rule(&self, index: usize, phrase: &str) -> Json {
         let record = self.record(index);
         assert!(record.text("/rule").contains(phrase), "no '{phrase}' in {record:?}");
+        record
+    }
+
+    /// The record blames this task for the container's retirement.
+    #[track_caller]
+    fn assert_retired_by(&self, index: usize, phrase: &str) -> Json {
+        self.assert_left(index, &[phrase]);
+        let record = self.assert_rule(index, "cannot be cleaned away");
+        let blamed = json!({"task": {"index": index}, "retired": true});
+        record.assert(json!({"cause": "released"}));
+        record.list("/tasks/dirtied").last().unwrap().assert(blamed);
         record
     }
 

@@ -68,7 +68,7 @@ fn a_leak_retires_a_worker_and_a_cache_does_not(mode: Mode) {
     assert!(job.tasks[3].number("/peak_bytes") > 96 << 20, "{:?}", job.tasks[3]);
     job.assert_left(1, &["1 process", "/tmp/lock"]);
     for (index, leak) in [(3, "memory"), (5, "1 process"), (6, "descriptors"), (7, "threads")] {
-        job.assert_rule(index, leak).assert(json!({"cause": "released"}));
+        job.assert_retired_by(index, leak);
     }
     cluster.assert_no_containers();
 }

@@ -1,22 +1,19 @@
 //! Watches over a live container: it hears the probes, the keeper and the scheduler, and decides.
 
+mod decide;
+
 use std::{
-    fs::{self, File},
-    future, io, mem,
+    fs, future, io, mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use heddle_proto::{
-    Cause, Timestamp,
-    audit::{Decider, Spared},
-    v1,
-};
+use heddle_proto::{Cause, audit::Spared, v1};
 
 use super::{
     Node,
     registry::Inbox,
-    verdict::{Ending, KeeperFate, runaway_rule},
+    verdict::{Ending, KeeperFate},
     warm::{self, Feeder},
 };
 use crate::{
@@ -25,11 +22,11 @@ use crate::{
     ipc::{
         AsyncChannel, Channel,
         executor::CgroupId,
-        journal::{Entry, Journal, Plan},
+        journal::{Journal, Plan},
         keeper::{Decision, Order, Outcome, Phase, Report, Status, VERSION},
         tasks::{News, Session},
     },
-    monitor::{Finding, Thresholds, Watch},
+    monitor::{Thresholds, Watch},
 };
 
 pub type KeeperChannel = Channel<Order, Report>;
@@ -200,97 +197,6 @@ impl<'a> Supervisor<'a> {
             .log_full
             .then(rule)
             .and_then(|rule| self.decide(Decision::by_agent(Cause::LogLimit, rule), false)))
-    }
-
-    fn read_meter(&mut self) -> Option<Order> {
-        let meter = self.node.traces.as_ref()?.meter(self.cgroup?)?;
-        self.watch.on_meter(meter, Instant::now()).and_then(|finding| self.on_finding(finding))
-    }
-
-    /// The fresh counts may have made the reading needless.
-    fn measure(&mut self) -> Option<Order> {
-        let now = Instant::now();
-        self.watch
-            .next_reading()
-            .filter(|&due| due <= now)
-            .map(|_| Order::Measure(self.watch.ask(now)))
-    }
-
-    fn on_finding(&mut self, finding: Finding) -> Option<Order> {
-        let (limit, settings) = (self.plan.limits.memory, &self.plan.settings);
-        let over_limit = |usage| format!("it used {usage}, beyond its memory limit of {limit}");
-        let (cause, by, usage, rule) = match finding {
-            Finding::Nearing => return settings.warning.map(|warning| Order::Warn(warning.signal)),
-            Finding::OverLimit(usage) | Finding::OverCeiling(usage) => {
-                (Cause::MemoryLimit, Decider::Agent, usage, over_limit(usage))
-            }
-            Finding::Runaway(usage) => {
-                (Cause::MemoryLimit, Decider::Probe, usage, runaway_rule(self.plan))
-            }
-            Finding::OverVirtualLimit(size) => {
-                let limit = settings.virtual_limit_bytes.unwrap_or_default();
-                (
-                    Cause::VirtualMemoryLimit,
-                    Decider::Agent,
-                    size,
-                    format!(
-                        "it reserved {size} of address space, beyond its virtual limit of {limit}"
-                    ),
-                )
-            }
-        };
-        if !settings.observe_only {
-            return self.decide(
-                Decision { cause, by, rule, at: Timestamp::now() },
-                matches!(finding, Finding::OverCeiling(_) | Finding::Runaway(_)),
-            );
-        }
-        self.watch.settle();
-        let spared = Spared { cause, at: Timestamp::now(), usage_bytes: usage };
-        self.spared.is_none().then(|| {
-            self.spared = Some(spared);
-            self.note_later(Entry::Spared(spared));
-            Order::Spare
-        })
-    }
-
-    /// The keeper holds the decision before it signals, and so outlives us with it.
-    fn decide(&mut self, decision: Decision, hurry: bool) -> Option<Order> {
-        if decision.cause == Cause::Released && self.plan.warm.is_some() {
-            return Some(Order::Release(decision));
-        }
-        match &mut self.kill {
-            Some((_, hurried)) if *hurried || !hurry => return None,
-            Some((_, hurried)) => *hurried = true,
-            None => {
-                self.note_later(Entry::Decided(decision.clone()));
-                self.kill = Some((decision, hurry));
-            }
-        }
-        self.kill_order()
-    }
-
-    fn kill_order(&self) -> Option<Order> {
-        self.kill.clone().map(|(decision, hurry)| Order::Kill { decision, hurry })
-    }
-
-    /// Makes an entry durable once the order has gone out, so that no disk delays a signal.
-    fn note_later(&self, entry: Entry) {
-        let (node, container) = (Arc::clone(self.node), self.plan.container);
-        let note = move |state: &heddle_proto::daemon::Dir| {
-            let journal = File::options().append(true).open(state.at(dirs::journal(container)))?;
-            entry.append_to(&journal)?;
-            journal.sync_all()
-        };
-        tokio::spawn(async move {
-            match node.on_disk(note).await {
-                // The container has ended, and its record holds the entry.
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    tracing::warn!(%container, "cannot write its journal: {error}")
-                }
-                _ => {}
-            }
-        });
     }
 
     /// The keeper left its outcome in the journal, or else it died and took the container with it.
