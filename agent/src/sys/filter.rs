@@ -59,18 +59,21 @@ impl Filter {
             // A network namespace does not hold these.
             (SYS_socket, vec![equals(0, AF_VSOCK as _)?]),
         ]);
+        let judged: Vec<_> = rules.keys().map(|&call| call as u32).collect();
         let refuse = SeccompAction::Errno(ENOSYS as u32);
         let arch = std::env::consts::ARCH.try_into()?;
         let rules = SeccompFilter::new(rules, SeccompAction::Allow, refuse.clone(), arch)?;
 
+        let mut program = BpfProgram::try_from(rules)?;
+
+        // Ours go between the check of the architecture and the rules.
+        let load_call = step(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0);
+        let at = program.iter().take_while(|step| **step != load_call).count();
         // The x32 ABI has the same calls under other numbers.
-        let step = |code: u32, jf, k| Step { code: code as u16, jt: 0, jf, k };
-        let mut program = vec![
-            step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-            step(BPF_JMP | BPF_JGE | BPF_K, 1, 0x4000_0000),
-            step(BPF_RET | BPF_K, 0, refuse.into()),
-        ];
-        program.extend(BpfProgram::try_from(rules)?);
+        let refuse_x32 =
+            [step(BPF_JMP | BPF_JGE, 0, 1, 0x4000_0000), step(BPF_RET, 0, 0, refuse.into())];
+        program
+            .splice(at..at, [load_call].into_iter().chain(refuse_x32).chain(shortcut(&judged, 0)));
         Ok(Self(program))
     }
 
@@ -87,11 +90,47 @@ impl Filter {
     }
 }
 
+fn step(code: u32, skip_if: usize, skip_else: u8, k: u32) -> Step {
+    Step { code: code as u16, jt: skip_if as u8, jf: skip_else, k }
+}
+
+/// Allows any call that is not in the sorted list `judged`, by a binary search, and sends the rest
+/// `beyond` steps past its own end. The kernel tries a new filter on every call's number, which for
+/// a plain list of rules delays each container by half a millisecond.
+fn shortcut(judged: &[u32], beyond: usize) -> Vec<Step> {
+    if judged.len() <= 4 {
+        let test = |(place, &call)| step(BPF_JMP | BPF_JEQ, judged.len() - place + beyond, 0, call);
+        let allow = step(BPF_RET, 0, 0, SECCOMP_RET_ALLOW);
+        return judged.iter().enumerate().map(test).chain([allow]).collect();
+    }
+    let (low, high) = judged.split_at(judged.len() / 2);
+    let upper = shortcut(high, beyond);
+    let lower = shortcut(low, beyond + upper.len());
+    [vec![step(BPF_JMP | BPF_JGE, lower.len(), 0, high[0])], lower, upper].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use std::{process::Command, thread};
 
     use super::*;
+
+    #[test]
+    fn the_shortcut_allows_exactly_the_calls_that_have_no_rule() {
+        for count in 0..100 {
+            let judged: Vec<u32> = (0..count).map(|place| place * 3 / 2 + 1).collect();
+            let steps = shortcut(&judged, 0);
+            for call in 0..160 {
+                let mut at = 0;
+                while let Some(it) = steps.get(at).filter(|it| u32::from(it.code) != BPF_RET) {
+                    let is_search = u32::from(it.code) == BPF_JMP | BPF_JGE;
+                    let holds = if is_search { call >= it.k } else { call == it.k };
+                    at += 1 + usize::from(if holds { it.jt } else { it.jf });
+                }
+                assert!(at <= steps.len() && (at == steps.len()) == judged.contains(&call));
+            }
+        }
+    }
 
     #[test]
     fn refused_calls_seem_missing_and_threads_and_programs_still_start() {
