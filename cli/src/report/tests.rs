@@ -213,6 +213,7 @@ fn a_stuck_process_is_named() {
     let stuck = vec![v1::StuckProcess { pid: 42, command: "dd\nif=x".into(), state: "D".into() }];
     let state = v1::ContainerState::Stuck.into();
     let application = v1::Application {
+        kind: v1::ApplicationKind::Container.into(),
         state: v1::ApplicationState::Running.into(),
         container: Some(v1::ContainerStatus { state, stuck, ..Default::default() }),
         ..Default::default()
