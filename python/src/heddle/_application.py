@@ -1,0 +1,227 @@
+"""Something that has been submitted, and what became of it."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from heddle._errors import Error, Record
+from heddle._leases import Leases
+from heddle._link import Link
+from heddle._unpack import unpack
+from heddle.v1 import files_pb2, tasks_pb2, types_pb2
+from heddle.v1 import scheduler_pb2 as pb
+
+_FINAL = {
+    tasks_pb2.TASK_OUTCOME_SUCCEEDED: "succeeded",
+    tasks_pb2.TASK_OUTCOME_FAILED: "failed",
+    tasks_pb2.TASK_OUTCOME_CANCELLED: "cancelled",
+}
+_BEYOND_ALL_OUTPUT = types_pb2.OutputPosition(stdout=1 << 62, stderr=1 << 62)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """How an application stands."""
+
+    state: str
+    """`accepted`, `running`, `finished`, `failed` or `killed`."""
+    ended: bool
+    succeeded: bool
+    reason: str
+    """What it waits for, or why it ended."""
+    exit_status: int | None
+    """That of its only container, or of its master, once it has ended."""
+    progress: float
+    """The share of a job's tasks that are over, or what a master reports: from 0 to 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskResult:
+    """What became of one task, after any retries."""
+
+    index: int
+    outcome: str
+    """`succeeded`, `failed` or `cancelled`."""
+    container: str
+    cause: str
+    """Unless it succeeded, the `cause` in its container's record."""
+    exit_status: int
+    stdout: bytes
+    stderr: bytes
+    value: bytes
+    """What a worker returned."""
+    peak_bytes: int
+    cpu_seconds: float
+
+
+class Application:
+    """One container, a job of tasks, a session, or a master with its containers.
+
+    A `Client` makes these. Leaving a `with` block kills one that has not ended.
+    """
+
+    def __init__(self, link: Link, leases: Leases, id: str) -> None:
+        self.id = id
+        self._link, self._leases = link, leases
+
+    def __repr__(self) -> str:
+        return f"<heddle.Application {self.id}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill("its client has finished with it")
+
+    def status(self) -> Status:
+        return self._status(self._describe())
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Waits for its end, however it ends. After `timeout` seconds it raises TimeoutError."""
+        if (status := self.status()).ended:
+            return status
+        deadline = None if timeout is None else time.monotonic() + timeout
+        request = pb.AttachRequest(target=self.id, position=_BEYOND_ALL_OUTPUT, follow=True)
+        events = self._link.stream("Scheduler/Attach", lambda: request, pb.AttachResponse, deadline)
+        for event in events:
+            if event.application.ended_micros:
+                return self._status(event.application)
+        return self.status()
+
+    def kill(self, reason: str = "") -> Status:
+        """Ends it, unless it has ended. `reason` goes into the record."""
+        request = pb.KillRequest(target=self.id, reason=reason)
+        return self._status(self._link.call("Scheduler/Kill", request, pb.KillResponse).application)
+
+    def follow(self, log: str = "stdout", *, container: str | None = None) -> Iterator[bytes]:
+        """Yields a log as it is written, until its container ends.
+
+        `log` is `stdout`, `stderr`, or a file in $LOG_DIRS. `container` chooses among several.
+        """
+        name = os.fsencode(log)
+        return self._read(pb.ReadLogRequest(target=container or self.id, name=name, follow=True))
+
+    def output(self, log: str = "stdout", *, container: str | None = None) -> bytes:
+        """Waits for the container's end, and returns all that `follow` yields."""
+        return b"".join(self.follow(log, container=container))
+
+    def results(self) -> Iterator[TaskResult]:
+        """Yields a job's results as they come, until it ends."""
+        for result in self._results():
+            end = result.end
+            if result.trimmed:
+                raise Error(f"the result of task {end.id.index} has made room for newer ones")
+            yield TaskResult(
+                index=end.id.index,
+                outcome=_FINAL[result.outcome],
+                container=result.container,
+                cause=result.cause,
+                exit_status=result.exit_status,
+                stdout=b"".join(self._task_output(result, "stdout")),
+                stderr=b"".join(self._task_output(result, "stderr")),
+                value=end.value,
+                peak_bytes=end.peak_bytes,
+                cpu_seconds=end.cpu_micros / 1e6,
+            )
+
+    def records(self) -> list[Record]:
+        """The audit records of its containers that have ended, oldest first."""
+        request = pb.ListRecordsRequest(filter=pb.RecordFilter(application=self.id))
+        batches = self._link.stream(
+            "Scheduler/ListRecords", lambda: request, pb.ListRecordsResponse
+        )
+        # A stream that breaks begins again.
+        lines = dict.fromkeys(line for batch in batches for line in batch.records)
+        return [json.loads(line) for line in lines]
+
+    def fetch(self, folder: str | os.PathLike[str] = ".") -> list[Path]:
+        """Waits for its end, puts the files that `outputs` matched in `folder`, and lists them.
+
+        A task with a file of the same name as an earlier task's has its own in `task-INDEX`.
+        """
+        if self._describe().kind != pb.APPLICATION_KIND_JOB:
+            self.wait()
+            container = self._describe().container.container
+            record = self._record(container) if container else None
+            state = record["results"]["state"] if record else "none"
+            if state in ("none", "discarded"):
+                return []
+            return unpack(self._archive(container, 0), Path(folder), set(), "")
+        paths: set[Path] = set()
+        for result in self._results():
+            end = result.end
+            if end.results_deposited:
+                pieces = self._archive(result.container, end.number)
+            elif end.results:
+                pieces = iter([end.results])
+            elif result.trimmed:
+                raise Error(f"the files of task {end.id.index} have made room for newer ones")
+            else:
+                continue
+            paths.update(unpack(pieces, Path(folder), paths, f"task-{end.id.index}"))
+        return sorted(paths)
+
+    def _explain(self, target: str) -> pb.ExplainResponse:
+        request = pb.ExplainRequest(target=target)
+        return self._link.call("Scheduler/Explain", request, pb.ExplainResponse)
+
+    def _describe(self) -> pb.Application:
+        known = self._explain(self.id)
+        if not known.HasField("application"):
+            raise Error(f"the scheduler keeps only the records of {self.id}")
+        return known.application
+
+    def _record(self, container: str) -> Record | None:
+        return next(map(json.loads, self._explain(container).records), None)
+
+    def _status(self, it: pb.Application) -> Status:
+        if it.ended_micros:
+            self._leases.drop(self.id)
+        over = it.job.succeeded + it.job.failed + it.job.cancelled
+        return Status(
+            state=pb.ApplicationState.Name(it.state).removeprefix("APPLICATION_STATE_").lower(),
+            ended=it.ended_micros > 0,
+            succeeded=it.final_status == types_pb2.FINAL_STATUS_SUCCEEDED,
+            reason=(it.diagnostics or it.cause) if it.ended_micros else it.waiting_for,
+            exit_status=it.exit_status if it.cause else None,
+            progress=over / it.job.tasks if it.job.tasks else it.progress,
+        )
+
+    def _results(self) -> Iterator[tasks_pb2.TaskResult]:
+        request = tasks_pb2.WatchTasksRequest(target=self.id, follow=True)
+        for batch in self._link.stream(
+            "Scheduler/WatchTasks", lambda: request, pb.WatchTasksResponse
+        ):
+            request.skip += len(batch.results)
+            yield from (result for result in batch.results if result.outcome in _FINAL)
+        self._leases.drop(self.id)
+
+    def _task_output(self, result: tasks_pb2.TaskResult, log: str) -> Iterator[bytes]:
+        output: tasks_pb2.TaskOutput = getattr(result.end, log)
+        if len(output.data) == output.length:
+            return iter([output.data])
+        request = pb.ReadLogRequest(target=result.container, name=log.encode())
+        request.offset, request.limit = output.offset, output.length
+        return self._read(request)
+
+    def _read(self, request: pb.ReadLogRequest) -> Iterator[bytes]:
+        end = request.offset + request.limit if request.limit else None
+        for chunk in self._link.stream("Scheduler/ReadLog", lambda: request, files_pb2.Chunk):
+            yield chunk.data
+            request.offset += len(chunk.data)
+            if end is not None:
+                if request.offset >= end:
+                    return
+                request.limit = end - request.offset
+
+    def _archive(self, container: str, task: int) -> Iterator[bytes]:
+        request = pb.FetchResultsRequest(target=container, task=task)
+        for piece in self._link.stream(
+            "Scheduler/FetchResults", lambda: request, pb.FetchResultsResponse
+        ):
+            request.offset += len(piece.data)
+            yield piece.data
