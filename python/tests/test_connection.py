@@ -37,10 +37,14 @@ def test_an_argument_beats_a_variable_and_that_beats_the_files(bare, tmp_path):
 
     bare.setenv("HEDDLE_SERVER", "b:3, unix:///s")
     bare.setenv("HEDDLE_CERTIFICATE", "/mine.pem")
-    found = _settings.find(None, tmp_path)
+    assert _settings.find(None, tmp_path) == found
+    with pytest.raises(heddle.Error, match="on a socket"):
+        _settings.find("/s", tmp_path)
+    bare.setenv("HEDDLE_CREDENTIAL", str(tmp_path))
+    found = _settings.find(None, None)
     assert found.addresses == [Host("b", 3), Path("/s")]
     assert (found.token, found.key) == (None, Path("/mine.pem"))
-    assert _settings.find("/run/a:b", tmp_path).addresses == [Path("/run/a:b")]
+    assert _settings.find("/run/a:b", None).addresses == [Path("/run/a:b")]
 
     (tmp_path / "client.toml").write_text("sever = 1")
     with pytest.raises(heddle.Error, match=r"client\.toml: there is no setting `sever`"):
@@ -87,8 +91,9 @@ def test_tls_takes_a_token_or_a_certificate_and_finds_the_scheduler_that_answers
                     session = client.session()
                 assert user in run(*admin, "status", session.id)
 
+            bare.setenv("HEDDLE_CREDENTIAL", str(shared / "nobody"))
             bare.setenv("HEDDLE_TOKEN", "CAES")
-            with heddle.Client(credential=shared / "nobody") as client:
+            with heddle.Client() as client:
                 with pytest.raises(heddle.Refused) as caught:
                     client.session()
                 assert caught.value.code == "UNAUTHENTICATED"
@@ -108,7 +113,7 @@ def test_tls_takes_a_token_or_a_certificate_and_finds_the_scheduler_that_answers
             run(*make, shared / "other.key", "-out", other)
             bare.setenv("HEDDLE_AUTHORITY", str(other))
             with pytest.raises(heddle.Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
-                heddle.Client(credential=shared / "nobody")
+                heddle.Client()
         finally:
             scheduler.terminate()
             scheduler.wait()

@@ -149,6 +149,14 @@ def test_killing_the_job_fails_every_future(client, shared):
             pool.submit(int)
 
 
+def test_an_interrupt_kills_the_job_and_does_not_wait_for_it(client, shared):
+    with pytest.raises(KeyboardInterrupt), heddle.Executor(client=client) as pool:
+        stuck = pool.submit(hold, shared)
+        raise KeyboardInterrupt
+    assert isinstance(stuck.exception(timeout=0), heddle.TaskKilled)
+    assert pool.application.status().state == "killed"
+
+
 def test_a_node_with_no_such_python_says_so_once(client):
     with heddle.Executor(1, client=client, python="/bin/false") as pool:
         sent = [pool.submit(int) for _ in range(100)]

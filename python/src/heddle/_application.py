@@ -82,15 +82,14 @@ class Application:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Waits for its end, however it ends. After `timeout` seconds it raises TimeoutError."""
-        if (status := self.status()).ended:
-            return status
         deadline = None if timeout is None else time.monotonic() + timeout
         request = pb.AttachRequest(target=self.id, position=_BEYOND_ALL_OUTPUT, follow=True)
-        events = self._link.stream("Scheduler/Attach", lambda: request, pb.AttachResponse, deadline)
-        for event in events:
-            if event.application.ended_micros:
-                return self._status(event.application)
-        return self.status()
+        answer = pb.AttachResponse
+        while not (status := self.status()).ended:
+            for event in self._link.stream("Scheduler/Attach", lambda: request, answer, deadline):
+                if event.application.ended_micros:
+                    return self._status(event.application)
+        return status
 
     def kill(self, reason: str = "") -> Status:
         """Ends it, unless it has ended. `reason` goes into the record."""
@@ -193,11 +192,12 @@ class Application:
 
     def _results(self) -> Iterator[tasks_pb2.TaskResult]:
         request = tasks_pb2.WatchTasksRequest(target=self.id, follow=True)
-        for batch in self._link.stream(
-            "Scheduler/WatchTasks", lambda: request, pb.WatchTasksResponse
-        ):
-            request.skip += len(batch.results)
-            yield from (result for result in batch.results if result.outcome in _FINAL)
+        has_ended, answer = False, pb.WatchTasksResponse
+        while not has_ended:
+            for batch in self._link.stream("Scheduler/WatchTasks", lambda: request, answer):
+                request.skip += len(batch.results)
+                has_ended = batch.application.ended_micros > 0
+                yield from (result for result in batch.results if result.outcome in _FINAL)
         self._leases.drop(self.id)
 
     def _task_output(self, result: tasks_pb2.TaskResult, log: str) -> Iterator[bytes]:

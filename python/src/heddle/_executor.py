@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from heddle import _calls, _options, _outcomes
 from heddle._client import Client
-from heddle._errors import Error, Refused, Unreachable
+from heddle._errors import Error, Unreachable
 from heddle._files import Upload, Uploads
 from heddle._ledger import Ledger, Ticket
 from heddle.v1 import tasks_pb2
@@ -153,15 +153,13 @@ class Executor(concurrent.futures.Executor):
             raise
         except Error as error:
             known = self.application._describe()
-            is_ending = isinstance(error, Refused) and (known.diagnostics or known.ended_micros)
-            if is_ending:
-                self._finished.wait()
-            elif not calls:
-                raise
-            for ticket in self._ledger.reject_batch():
-                ticket.set_exception(error)
-        else:
-            self._ledger.accept_batch()
+            # If the job is ending, its end will fail them with a better reason.
+            if not (known.diagnostics or known.ended_micros):
+                if not calls:
+                    raise
+                for ticket in self._ledger.reject_batch():
+                    ticket.set_exception(error)
+        self._ledger.accept_batch()
 
     def _receive(self) -> None:
         job = self.application

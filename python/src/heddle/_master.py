@@ -116,6 +116,10 @@ class Master:
     ) -> None:
         """Runs a command in a granted container. If it cannot, `Completed` says why."""
         _options.check(options, _options.Program)
+        if self._id.removeprefix("application") + "_" not in container:
+            raise ValueError(f"{container!r} is not a container of {self._id}")
+        if container not in self._tokens:
+            return
         uploads: _files.Uploads = {}
         spec = _options.spec(command, options, uploads)
 

@@ -44,11 +44,15 @@ class Destination:
 
 def find(server: Servers | None, credential: str | os.PathLike[str] | None) -> Destination | None:
     """None stands for the local cluster."""
-    variables = {key: os.environ.get(f"HEDDLE_{key.upper()}") for key in ("server", *_PATHS)}
+    # Whoever names a credential must never be taken for somebody else.
+    environment = {} if credential else dict(os.environ)
+    variables = {key: environment.get(f"HEDDLE_{key.upper()}") for key in ("server", *_PATHS)}
     given = variables | ({"server": server} if server else {})
     settings = _checked({key: value for key, value in given.items() if value}, Path())
     if not _are_sockets(settings):
         settings = _over(settings, _configured(credential or os.environ.get("HEDDLE_CREDENTIAL")))
+    if credential and ("server" not in settings or _are_sockets(settings)):
+        raise Error("a credential is for a scheduler at HOST:PORT: on a socket you are your uid")
     if "server" not in settings:
         usual = () if os.environ.get("HEDDLE_HOME") else _USUAL_SOCKETS
         return next((Destination([path]) for path in usual if os.path.exists(path)), None)
@@ -59,7 +63,7 @@ def find(server: Servers | None, credential: str | os.PathLike[str] | None) -> D
             "a scheduler at HOST:PORT needs a credential: an administrator makes one with "
             "`heddle credential`, and `credential=` names its folder"
         )
-    token = os.environ.get("HEDDLE_TOKEN", "").strip() or None
+    token = environment.get("HEDDLE_TOKEN", "").strip() or None
     if token is None and "token_file" in settings:
         token = read(settings["token_file"]).strip()
     if token is not None and not re.fullmatch(r"[!-~]+", token):
