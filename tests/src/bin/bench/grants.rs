@@ -15,7 +15,7 @@ use heddle_tests::{Cluster, Setup, wait};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{Streaming, transport::Channel};
+use tonic::transport::Channel;
 
 use crate::report::Report;
 use crate::rounds::Effort;
@@ -33,6 +33,7 @@ pub fn run(effort: Effort, report: &mut Report) {
     let tables: String = (0..queues).map(|queue| format!("[queues.q{queue}]\n")).collect();
     let settings = format!(
         "state_dir = {dir:?}\nsocket = {socket:?}\nnode_timeout = '1h'\n\
+         limits = {{ calls_per_second = 0 }}\n\
          masters = {{ grant_timeout = '1h', master_timeout = '1h' }}\n{tables}"
     );
     cluster.share("own.toml", settings, 0o644);
@@ -44,7 +45,7 @@ pub fn run(effort: Effort, report: &mut Report) {
     let setting = format!("{nodes} nodes, {queues} queues, {pending} pending");
     report
         .row(
-            format!("Signed, durable grants over gRPC: {setting}"),
+            format!("Durable grants with their tokens over gRPC: {setting}"),
             format!("{granted:.0} a second"),
         )
         .target(format!("at least {TARGET} a second"), granted >= TARGET);
@@ -55,20 +56,21 @@ pub fn run(effort: Effort, report: &mut Report) {
 async fn measure(socket: PathBuf, nodes: u32, queues: u32, pending: u32) -> (f64, f64) {
     let address = Address::Unix(socket);
     let connect = async || dial(&address, &Tls::default()).await.unwrap();
+    let mut agents = Vec::new();
     for group in 0..nodes / NODES_ON_CONNECTION {
         let channel = connect().await;
         let join = |at| join(channel.clone(), format!("node-{group}-{at}").parse().unwrap());
-        JoinSet::from_iter((0..NODES_ON_CONNECTION).map(join)).join_all().await;
+        agents.extend(JoinSet::from_iter((0..NODES_ON_CONNECTION).map(join)).join_all().await);
     }
     let channel = connect().await;
-    let masters = JoinSet::from_iter((0..queues).map(|queue| Master::new(channel.clone(), queue)));
-    let masters = masters.join_all().await;
-
-    // Masters ask one after another, so the first are served before the last have asked.
     let (room, (sender, mut grants)) = (nodes * 32, mpsc::channel(4096));
+    let master = |queue| master(channel.clone(), queue, (room + pending) / queues, sender.clone());
+    JoinSet::from_iter((0..queues).map(master)).join_all().await;
+
+    // A node gets work once it has sent its inventory, so every grant is made with all waiting.
     let started = Instant::now();
-    for master in masters {
-        tokio::spawn(master.ask((room + pending) / queues, sender.clone()));
+    for agent in agents {
+        agent.send(Says::Inventory(v1::Inventory::default())).await.unwrap();
     }
     let mut held = Vec::new();
     while held.len() < room as usize {
@@ -97,7 +99,7 @@ async fn start(channel: Channel, v1::Grant { container, token, .. }: v1::Grant) 
     MastersClient::new(channel).start_container(request).await.unwrap();
 }
 
-async fn join(channel: Channel, name: NodeName) {
+async fn join(channel: Channel, name: NodeName) -> mpsc::Sender<Says> {
     let (says, said) = mpsc::channel(64);
     let (capacity, protocol) = (Some(NODE.into()), v1::PROTOCOL);
     let register =
@@ -106,7 +108,7 @@ async fn join(channel: Channel, name: NodeName) {
     let said = ReceiverStream::new(said).map(|kind| v1::NodeMessage { kind: Some(kind) });
     let mut orders = NodeLinkClient::new(channel).join(said).await.unwrap().into_inner();
     let _welcome = orders.message().await.unwrap();
-    says.send(Says::Inventory(v1::Inventory::default())).await.unwrap();
+    let mouth = says.clone();
     tokio::spawn(async move {
         let mut head = Head::default();
         while let Ok(Some(v1::SchedulerMessage { kind })) = orders.message().await {
@@ -119,36 +121,27 @@ async fn join(channel: Channel, name: NodeName) {
             says.send(Says::Record(sealed.line)).await.unwrap();
         }
     });
+    mouth
 }
 
-struct Master {
-    client: MastersClient<Channel>,
-    application: String,
-    events: Streaming<v1::MasterEvent>,
-}
-
-impl Master {
-    async fn new(channel: Channel, queue: u32) -> Self {
-        let options = v1::MasterOptions { unmanaged: true, ..Default::default() };
-        let (queue, kind) = (format!("q{queue}"), Some(v1::submit_request::Kind::Master(options)));
-        let request = v1::SubmitRequest { user: USER.into(), queue, kind, ..Default::default() };
-        let submitted = SchedulerClient::new(channel.clone()).submit(request).await;
-        let application = submitted.unwrap().into_inner().application;
-        let mut client = MastersClient::new(channel);
-        let request =
-            v1::RegisterMasterRequest { application: application.clone(), containers: Vec::new() };
-        let events = client.register_master(request).await.unwrap().into_inner();
-        Self { client, application, events }
-    }
-
-    async fn ask(self, count: u32, grants: mpsc::Sender<v1::Grant>) {
-        let Self { mut client, application, mut events } = self;
-        let asks = vec![v1::Ask { count, resources: Some(CONTAINER.into()), ..Default::default() }];
-        client.allocate(v1::AllocateRequest { application, asks, progress: None }).await.unwrap();
+/// Returns once it has asked.
+async fn master(channel: Channel, queue: u32, count: u32, grants: mpsc::Sender<v1::Grant>) {
+    let options = v1::MasterOptions { unmanaged: true, ..Default::default() };
+    let (queue, kind) = (format!("q{queue}"), Some(v1::submit_request::Kind::Master(options)));
+    let request = v1::SubmitRequest { user: USER.into(), queue, kind, ..Default::default() };
+    let submitted = SchedulerClient::new(channel.clone()).submit(request).await;
+    let application = submitted.unwrap().into_inner().application;
+    let mut client = MastersClient::new(channel);
+    let request =
+        v1::RegisterMasterRequest { application: application.clone(), containers: Vec::new() };
+    let mut events = client.register_master(request).await.unwrap().into_inner();
+    let asks = vec![v1::Ask { count, resources: Some(CONTAINER.into()), ..Default::default() }];
+    client.allocate(v1::AllocateRequest { application, asks, progress: None }).await.unwrap();
+    tokio::spawn(async move {
         while let Ok(Some(event)) = events.message().await {
             if let Some(Event::Granted(grant)) = event.kind {
                 let _over = grants.send(grant).await;
             }
         }
-    }
+    });
 }
