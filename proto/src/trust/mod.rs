@@ -17,7 +17,8 @@ pub use serial::Serial;
 pub const AUTHORIZATION: &str = "authorization";
 /// The metadata in which a node names the user whose call it relays.
 pub const RELAYED_USER: &str = "heddle-user";
-/// The metadata in which a node names the container that the call came from.
+/// The metadata in which a node names the container that the call came from. If it names a user
+/// too, it is not sure of the container, which must then be that user's.
 pub const RELAYED_CONTAINER: &str = "heddle-container";
 
 /// The algorithms that TLS may use.
