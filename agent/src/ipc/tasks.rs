@@ -49,6 +49,8 @@ pub struct Job {
     pub timeout: Option<Span>,
     pub outputs: Vec<String>,
     pub secrets: Vec<Secret>,
+    /// The names of all its resources.
+    pub names: Vec<OsString>,
     /// Those of its files that the container was not born with.
     pub added: Vec<Added>,
 }

@@ -116,6 +116,11 @@ impl<'a> Feeder<'a> {
             timeout: spec.timeout_micros.map(Span::from_micros),
             outputs: spec.outputs.clone(),
             secrets: spec.secrets.iter().cloned().map(Into::into).collect(),
+            names: spec
+                .local_resources
+                .iter()
+                .map(|it| OsString::from_vec(it.name.clone()))
+                .collect(),
             added: Vec::new(),
         };
         let setback = self.complete(&mut job, spec).await.err();

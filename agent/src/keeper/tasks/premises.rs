@@ -74,8 +74,9 @@ impl<'a> Premises<'a> {
             let queues = ipc::open_message_queues().map_err(io::Error::from);
             others.extend(watch("the message queue /", queues).ok());
         }
-        let others = others.into_iter().map(Scratch::pin_contents).collect::<Result<_, _>>();
-        let others = others.doing(ACTION)?;
+        for top in std::mem::take(&mut others) {
+            top.pin_contents(tenant.uid, &mut others).doing(ACTION)?;
+        }
         Ok(Self {
             site,
             tenant,
@@ -99,9 +100,14 @@ impl<'a> Premises<'a> {
     }
 
     /// Returns the paths of the files that were added for the task or its job.
-    pub fn furnish(&mut self, job: &Job, task: &Task) -> Result<Vec<PathBuf>, Refusal> {
+    pub fn furnish(
+        &mut self,
+        job: &Job,
+        task: &Task,
+        has_worker: bool,
+    ) -> Result<Vec<PathBuf>, Refusal> {
         if self.job.as_ref().is_none_or(|(id, vertex)| (*id, vertex) != (job.id, &job.vertex)) {
-            self.change_job(job)?;
+            self.change_job(job, has_worker)?;
         }
         self.outputs.want(job.globs(task)).map_err(Refusal::setup)?;
         self.inputs.clear();
@@ -126,20 +132,18 @@ impl<'a> Premises<'a> {
         Ok(names.map(|name| self.home.work.path.join(name)).collect())
     }
 
-    fn change_job(&mut self, job: &Job) -> Result<(), Refusal> {
+    /// A command finds its own job's files and no others. A worker may still need any.
+    fn change_job(&mut self, job: &Job, has_worker: bool) -> Result<(), Refusal> {
         self.secrets = self.home.secrets.replace(self.tenant, &job.secrets)?;
-        let mut fresh = Vec::new();
-        for file in &job.added {
-            let link = Fixture::Link(file.path.clone());
-            if self.work.fixtures.insert(file.name.clone(), link).is_none() {
-                fresh.push(file.path.clone());
+        let born_with = self.home.links.iter().map(|(name, path)| (name, path));
+        let known = born_with.chain(job.added.iter().map(|file| (&file.name, &file.path)));
+        let wanted = known.filter(|(name, _)| job.names.contains(name));
+        let relink = || self.work.set_links(wanted.collect(), has_worker);
+        self.tenant.with_file_rights(relink)?.doing("link the job's files")?;
+        for file in job.added.iter().filter(|_| self.tenant.uid == self.site.owner.0) {
+            if self.exposed.iter().all(|(known, _)| *known != file.path) {
+                self.exposed.extend(stamp_of(&file.path).map(|stamp| (file.path.clone(), stamp)));
             }
-            let linked = self.tenant.with_file_rights(|| self.work.link(&file.name, &file.path))?;
-            linked.doing(format_args!("link {}", shown(&file.name)))?;
-        }
-        if self.tenant.uid == self.site.owner.0 {
-            let stamped = |path: PathBuf| stamp_of(&path).map(|stamp| (path, stamp));
-            self.exposed.extend(fresh.into_iter().filter_map(stamped));
         }
         self.job = Some((job.id, job.vertex.clone()));
         Ok(())
@@ -178,13 +182,13 @@ impl<'a> Premises<'a> {
         let is_touched = touched.peek().is_some();
         let restore = || {
             touched.try_for_each(|folder| {
-                let prefix = folder.prefix;
+                let prefix = folder.prefix.clone();
                 let restored = folder.restore(|name, what| {
                     if !prefix.is_empty() || !is_expected(name) {
                         left.note(|| format!("{what}{prefix}{}", name.display()));
                     }
                 });
-                let place = if prefix.is_empty() { "its work directory" } else { prefix };
+                let place = if prefix.is_empty() { "its work directory" } else { &prefix };
                 restored.map_err(|errno| OsError::new(format!("restore {place}"), errno))
             })
         };

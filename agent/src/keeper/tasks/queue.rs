@@ -110,6 +110,7 @@ mod tests {
             timeout: None,
             outputs: Vec::new(),
             secrets: Vec::new(),
+            names: Vec::new(),
             added: Vec::new(),
         };
         let task = |&index| {

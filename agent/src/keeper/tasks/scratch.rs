@@ -11,10 +11,11 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use nix::unistd::Uid;
 use rustix::{
     fs::{
-        AtFlags, Dir, Gid, Mode, Stat, fchmod, fchown, flistxattr, fremovexattr, fstat, readlinkat,
-        statat, symlinkat,
+        AtFlags, Dir, Gid, Mode, OFlags, ResolveFlags, Stat, fchmod, fchown, flistxattr,
+        fremovexattr, fstat, openat2, readlinkat, statat, symlinkat,
     },
     io::{Errno, Result},
 };
@@ -39,7 +40,7 @@ pub fn stamp(stat: &Stat) -> Stamp {
 
 pub struct Scratch {
     /// What goes before an entry's name in a message.
-    pub prefix: &'static str,
+    pub prefix: String,
     pub fixtures: BTreeMap<OsString, Fixture>,
     handle: OwnedFd,
     born: Stat,
@@ -55,9 +56,16 @@ impl AsFd for Scratch {
 }
 
 impl Scratch {
-    pub fn new(prefix: &'static str, handle: OwnedFd) -> Result<Self> {
+    pub fn new(prefix: &str, handle: OwnedFd) -> Result<Self> {
         let (born, attributes) = (fstat(&handle)?, attributes(&handle)?);
-        Ok(Self { prefix, fixtures: BTreeMap::new(), handle, born, attributes, clean: None })
+        Ok(Self {
+            prefix: prefix.into(),
+            fixtures: BTreeMap::new(),
+            handle,
+            born,
+            attributes,
+            clean: None,
+        })
     }
 
     /// One system call, and no need of the tenant's rights.
@@ -65,13 +73,26 @@ impl Scratch {
         self.clean.is_some() && fstat(self).ok().map(|stat| stamp(&stat)) == self.clean
     }
 
-    /// For the ways to mounts, which the sandbox may have had to make in it.
-    pub fn pin_contents(mut self) -> Result<Self> {
+    /// Keeps the ways to mounts, which the sandbox may have had to make in it. Those that `tenant`
+    /// could write in are added to `all` as well.
+    pub fn pin_contents(mut self, tenant: Uid, all: &mut Vec<Self>) -> Result<()> {
         for name in self.names()? {
-            let inode = statat(&self, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_ino;
-            self.fixtures.insert(name, Fixture::Inode(inode));
+            let found = statat(&self, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+            // What is mounted there is not ours to tidy.
+            let (flags, within) = (
+                OFlags::DIRECTORY | OFlags::CLOEXEC,
+                ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS,
+            );
+            if found.st_uid == tenant.as_raw()
+                && let Ok(way) = openat2(&self, &name, flags, Mode::empty(), within)
+            {
+                let prefix = format!("{}{}/", self.prefix, name.display());
+                Self::new(&prefix, way)?.pin_contents(tenant, all)?;
+            }
+            self.fixtures.insert(name, Fixture::Inode(found.st_ino));
         }
-        Ok(self)
+        all.push(self);
+        Ok(())
     }
 
     pub fn adopt_contents(&mut self) -> Result<()> {
@@ -117,6 +138,23 @@ impl Scratch {
         let tick = Duration::from_millis(if nanos == 0 { 2100 } else { 25 });
         let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
         self.clean = (changed + tick < now).then(|| stamp(&stat));
+        Ok(())
+    }
+
+    /// Makes `wanted` its links, beside those that it has if `keep` says so.
+    pub fn set_links(&mut self, wanted: BTreeMap<&OsString, &PathBuf>, keep: bool) -> Result<()> {
+        let is_unwanted = |name: &OsString, fixture: &mut Fixture| {
+            !keep && matches!(fixture, Fixture::Link(_)) && !wanted.contains_key(name)
+        };
+        for (name, _) in self.fixtures.extract_if(.., is_unwanted) {
+            remove_tree(&self.handle, name.as_ref())?;
+        }
+        for (name, target) in wanted {
+            if !self.leads_to(name, target) {
+                self.link(name, target)?;
+            }
+            self.fixtures.insert(name.clone(), Fixture::Link(target.clone()));
+        }
         Ok(())
     }
 

@@ -65,7 +65,9 @@ impl Series<'_> {
         let last = self.last_job.replace(Rc::clone(job));
         let furnished = match task.setback.take() {
             Some(setback) => Err(*setback),
-            None => self.premises.furnish(job, task).map_err(Unstarted::from),
+            None => {
+                self.premises.furnish(job, task, self.worker.is_some()).map_err(Unstarted::from)
+            }
         };
         ward.begin_task();
         ward.set_timeout(job.timeout);

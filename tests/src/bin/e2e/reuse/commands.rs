@@ -28,7 +28,7 @@ fn a_thousand_tasks_use_two_containers() {
     };
     let job = map(&cluster, "--array 1-1000 --slots 2 --keep-order -- echo {}");
     job.output.exits(0).prints((1..=1000).map(|item| format!("{item}\n")).collect::<String>());
-    assert_eq!((job.tasks.len(), containers(&job)), (1000, 2));
+    assert_eq!((job.tasks.len(), containers(&job)), (1000, 2), "{}", cluster.heddle("why last"));
     job.record(0).assert(json!({"cause": "released", "tasks": {"interrupted": null}}));
 
     assert_eq!(containers(&map(&cluster, "--array 1-20 --slots 2 --no-reuse -- true")), 20);

@@ -48,7 +48,8 @@ fn a_later_job_brings_its_own(mode: Mode) {
     assert_eq!(first, "A=1\nhush\ntmp\n");
     assert_eq!(run("1 --file added", look), ("A=\nadded\ntmp\n".into(), container.clone()));
     let tamper = "cat added; (chmod u+w added; echo no >added; rm added) 2>&-; true";
-    assert_eq!(run("1-3 --file added", tamper), ("given\n".repeat(3), container));
+    assert_eq!(run("1-3 --file added", tamper), ("given\n".repeat(3), container.clone()));
+    assert_eq!(run("1", "ls; echo own >added"), ("tmp\n".into(), container));
     cluster.heddle("session stop s").exits(0);
     cluster.assert_no_containers();
 }

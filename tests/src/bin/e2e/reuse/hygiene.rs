@@ -1,5 +1,8 @@
 //! What a command leaves behind cannot affect the next.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use heddle_tests::{Cluster, Mode, Setup};
 
 use super::in_turn;
@@ -7,7 +10,7 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(the_way_to_a_home_under_tmp_is_no_dirt).host_only(),
+        case!(the_way_to_a_home_under_tmp_is_no_dirt, [Mode::Root, Mode::Rootless]).host_only(),
         case!(the_next_task_finds_nothing_of_the_last, [Mode::Root]),
         case!(the_next_task_finds_nothing_of_the_last, [Mode::Sampling, Mode::Rootless])
             .host_only(),
@@ -61,9 +64,14 @@ fn a_subreaper_clears_processes_and_files() {
     cluster.assert_no_containers();
 }
 
-fn the_way_to_a_home_under_tmp_is_no_dirt() {
-    let home = tempfile::tempdir_in("/tmp").unwrap();
-    let cluster = Cluster::start(Setup::with_home(home.path().join("home")));
-    let job = in_turn(&cluster, "-- touch /tmp/{}", &["a", "b"]);
-    assert_eq!((job.containers().as_str(), job.tasks[0].text("/left")), ("aa", "/tmp/a"));
+fn the_way_to_a_home_under_tmp_is_no_dirt(mode: Mode) {
+    let top = tempfile::tempdir_in("/tmp").unwrap();
+    fs::set_permissions(&top, Permissions::from_mode(0o777)).unwrap();
+    let cluster = Cluster::start(Setup { mode, ..Setup::with_home(top.path().join("home")) });
+    // Only a rootless node's tenant can write on that way.
+    let file = top.path().join("a").display().to_string();
+    let (litter, look) = (format!("touch {file}; true"), format!("test ! -e {file}"));
+    let job = in_turn(&cluster, "-- sh -c {}", &[&litter, &look]);
+    job.output.exits(0);
+    assert_eq!((job.containers().as_str(), job.tasks[1].0["left"].is_null()), ("aa", true));
 }

@@ -52,7 +52,9 @@ fn a_container_that_ends_unheard_loses_no_end() {
     let scheduler = cluster.daemon("scheduler");
     let paused = cluster.pause("scheduler");
     cluster.open_gate("go");
-    cluster.assert_no_containers();
+    let is_kept = |path: &std::path::PathBuf| path.extension().is_some_and(|it| it == "ends");
+    let private = cluster.node_dir().join("nmPrivate");
+    wait::until("the node's record", || host::entries(&private).iter().any(is_kept));
     cluster.signal(scheduler, Signal::SIGKILL);
     drop(paused);
     wait::until("the scheduler to die", || !host::is_alive(scheduler));
