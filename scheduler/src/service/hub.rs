@@ -26,6 +26,9 @@ use crate::{
     store::{Change, Writer},
 };
 
+#[cfg(test)]
+mod tests;
+
 /// Nodes are not read while this many events wait for the store.
 const MAX_BACKLOG: usize = 4096;
 
@@ -90,7 +93,7 @@ impl Hub {
 
     /// No client may hear of the answer before [`Self::settled`].
     pub fn ask(&self, event: Event) -> Result<Answer> {
-        self.handle(event, || ())
+        self.handle(&mut lock(&self.cluster), event, || ())
     }
 
     /// For an event that cannot be refused.
@@ -99,8 +102,15 @@ impl Hub {
     }
 
     /// `accepted` runs before the event's effects are carried out, unless it is refused.
-    fn handle(&self, event: Event, accepted: impl FnOnce()) -> Result<Answer> {
-        let mut cluster = lock(&self.cluster);
+    ///
+    /// Streams come and go only under the core's lock, or an old one's end could be taken for that
+    /// of the one that has just replaced it.
+    fn handle(
+        &self,
+        cluster: &mut Cluster,
+        event: Event,
+        accepted: impl FnOnce(),
+    ) -> Result<Answer> {
         let Effects { writes, outputs, answer } = cluster.handle(Timestamp::now(), event)?;
         accepted();
         self.carry_out(writes, outputs);
@@ -157,11 +167,13 @@ impl Hub {
                 old.outlet.close(Status::aborted(format!("another stream has joined as {node}")));
             }
         };
-        self.handle(Event::Node(node.clone(), Report::Register(register)), replace).map(drop)
+        let event = Event::Node(node.clone(), Report::Register(register));
+        self.handle(&mut lock(&self.cluster), event, replace).map(drop)
     }
 
     /// A stream that has been replaced or dismissed no longer speaks for its node.
     pub fn hear(&self, node: &NodeName, link: &Arc<Link>, report: Report) {
+        let mut cluster = lock(&self.cluster);
         if self.link(node).is_some_and(|current| Arc::ptr_eq(&current, link)) {
             match report {
                 Report::Disconnected => {
@@ -171,7 +183,7 @@ impl Hub {
                 Report::Inventory(_) => self.node_news.send_replace(()),
                 _ => {}
             }
-            self.tell(Event::Node(node.clone(), report));
+            let _ = self.handle(&mut cluster, Event::Node(node.clone(), report), || ());
         }
     }
 
@@ -182,7 +194,7 @@ impl Hub {
         feed: Arc<MasterFeed>,
     ) -> Result<Answer> {
         let call = MasterCall::Register(believed);
-        self.handle(Event::Master { application, caller, call }, || {
+        self.handle(&mut lock(&self.cluster), Event::Master { application, caller, call }, || {
             if let Some(old) = lock(&self.masters).insert(application, feed) {
                 old.close(Status::aborted("its master has opened another stream"));
             }
@@ -190,11 +202,12 @@ impl Hub {
     }
 
     pub fn disconnect_master(&self, application: ApplicationId, feed: &Arc<MasterFeed>) {
+        let mut cluster = lock(&self.cluster);
         let mut masters = lock(&self.masters);
         if masters.get(&application).is_some_and(|current| Arc::ptr_eq(current, feed)) {
             masters.remove(&application);
             drop(masters);
-            self.tell(Event::MasterLeft(application));
+            let _ = self.handle(&mut cluster, Event::MasterLeft(application), || ());
         }
     }
 
