@@ -61,6 +61,13 @@ impl ResourceManager {
         Ok(())
     }
 
+    /// The path of any queue, by that or by a name that a submission may use.
+    pub fn path_of(&self, name: &str) -> Result<&str, Refusal> {
+        let exact = self.paths.get(name.strip_prefix("root.").unwrap_or(name));
+        let queue = exact.map(|&id| &self.tree.queues[id]).or_else(|| self.leaf_called(name));
+        queue.map(|queue| queue.path.as_str()).ok_or_else(|| self.no_queue(name))
+    }
+
     /// Whether someone may see and kill all that is in a queue.
     pub fn may_administer(&self, who: Who, queue: &str) -> bool {
         let account = self.paths.get(queue).map(|&id| self.tree.queues[id].account);

@@ -5,9 +5,9 @@ use std::time::Duration;
 use heddle_proto::Timestamp;
 
 use super::{
-    ResourceManager, Role,
+    ResourceManager,
     amount::Amount,
-    classes::{Class, Shape},
+    classes::Shape,
     limits::Rule,
     slab::{ClaimId, NodeId, WishId},
 };
@@ -38,45 +38,6 @@ pub struct Claim {
 }
 
 impl ResourceManager {
-    /// Called before room on a node goes to `taker`. Reserves the node instead, if a larger ask has
-    /// been passed over for too long.
-    pub(super) fn save_for_another(&mut self, id: NodeId, taker: WishId) -> bool {
-        let node = &self.nodes[id];
-        if !node.claims.is_empty() || self.unforced >= self.nodes.open.div_ceil(2) {
-            return false;
-        }
-        let capacity = node.capacity.unwrap_or_default();
-        let beside_masters = capacity - node.masters;
-        let may_gate = self.wishes[taker].ask.role == Role::Master;
-        let room = if may_gate { capacity } else { beside_masters };
-        let starves = |Class { shape, open, .. }: &Class| {
-            !open
-                && !shape.spare
-                && !shape.claimant
-                && shape.within.is_none()
-                && shape.need.fits_in(room)
-        };
-        let suited = |rm: &Self, shape: &Shape| shape.objection(&rm.nodes, &rm.tags, id).is_none();
-        let mask = self.classes.mask(|class| starves(class) && suited(self, &class.shape));
-        let Some(starved) = self.next(mask, |rm, class| starves(class) && suited(rm, &class.shape))
-        else {
-            return false;
-        };
-        let since = *self.wishes[starved].passed_over.get_or_insert(self.now);
-        let (wish, placement) = (&self.wishes[starved], &self.settings.placement);
-        let kind =
-            if self.shape(wish).need.fits_in(beside_masters) { Kind::Patient } else { Kind::Gate };
-        // One whose turn it is not gets a reservation too, but much later.
-        let due = since + placement.reserve_after.0 <= self.now
-            && (since + placement.reserve_for.0 <= self.now
-                || kind == Kind::Patient
-                    && self.tree.precedes(wish.account, self.wishes[taker].account));
-        if due {
-            self.claim(starved, id, kind, self.now);
-        }
-        due
-    }
-
     /// Its time runs from `start`.
     pub(super) fn claim(&mut self, id: WishId, node: NodeId, kind: Kind, start: Timestamp) {
         let wish = &self.wishes[id];
@@ -143,7 +104,6 @@ impl ResourceManager {
 
     /// Grants the claims whose room has come.
     pub(super) fn meet_claims(&mut self) {
-        let mut stalled = Vec::new();
         while let Some(node) = self.ripe.pop_first() {
             let mut saved = Amount::NONE;
             for id in self.nodes[node].claims.clone() {
@@ -158,16 +118,14 @@ impl ResourceManager {
                 } else if !shape.need.fits_in(room) {
                     saved += amount;
                 } else if limit.is_some() {
-                    // Room under the ceiling may come from any node.
                     saved += amount;
-                    stalled.push(node);
+                    self.stalled.insert(node);
                 } else {
                     self.unclaim(id);
                     self.grant(wish, node);
                 }
             }
         }
-        self.ripe.extend(stalled);
     }
 
     /// Gives up the claims that have had their time, or whose room is no longer on its way.

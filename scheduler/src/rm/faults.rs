@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use heddle_proto::Bytes;
+
 use super::{
     Settings,
     amount::COUNTS,
@@ -36,7 +38,10 @@ impl Settings {
             !children.contains_key(path) && outline.iter().any(|(known, _)| known == path)
         };
         let mut targets = self.mappings.iter().map(|mapping| &mapping.queue);
-        let stray = targets.find(|queue| !queue.contains('{') && !is_leaf(queue));
+        let stray = targets.find(|queue| {
+            let filled = queue.replace("{user}", "_").replace("{group}", "_");
+            if filled == **queue { !is_leaf(queue) } else { !is_path(&filled) }
+        });
         in_queue
             .or_else(|| Some(format!("mappings: there is no queue {:?} that takes work", stray?)))
             .or_else(|| self.other_fault())
@@ -44,6 +49,10 @@ impl Settings {
 
     fn other_fault(&self) -> Option<String> {
         let sizes = &self.sizes;
+        let mut bounds = [&sizes.minimum, &sizes.maximum, &sizes.step].into_iter().flatten();
+        if let Some(slip) = bounds.find_map(Amounts::slip) {
+            return Some(format!("sizes: {slip}"));
+        }
         if let Some(name) = excess(sizes.minimum.as_ref(), sizes.maximum.as_ref()) {
             return Some(format!("sizes: the minimum of {name} is above its maximum"));
         }
@@ -72,6 +81,18 @@ impl Queue {
             if value.is_some_and(|value| !(1e-6..=1e6).contains(&value)) {
                 return Some(format!("{name} must be above 0, and at most a million"));
             }
+        }
+        for portion in [&self.guarantee, &self.ceiling] {
+            if let Some(Portion::Fixed(amounts)) = portion
+                && let Some(slip) = amounts.slip()
+            {
+                return Some(slip);
+            }
+        }
+        if self.lifetime.is_some_and(|lifetime| lifetime.0.is_zero()) {
+            return Some(
+                "a lifetime of 0 would kill all its work: for no limit, leave it out".into(),
+            );
         }
         if leaf && self.user_limit_factor.is_some() && self.guarantee.is_none() {
             return Some("user_limit_factor multiplies a guarantee, and it has none".into());
@@ -135,6 +156,21 @@ fn excess<'a>(least: Option<&'a Amounts>, most: Option<&Amounts>) -> Option<&'a 
 }
 
 impl Amounts {
+    /// Any name is a count and a bare number is bytes, so these would quietly mean something else.
+    fn slip(&self) -> Option<String> {
+        let misnamed = self.counts.keys().find_map(|name| {
+            let meant = match &*name.to_ascii_lowercase() {
+                "memory" | "mem" | "ram" => "memory",
+                "cpus" | "cpu" | "cores" | "vcores" => "cpus",
+                "gpus" | "gpu" if name != "gpu" => "gpu",
+                _ => return None,
+            };
+            Some(format!("write {meant}, not {name}"))
+        });
+        let tiny = self.memory.filter(|memory| (1..Bytes::mib(1).0).contains(&memory.0));
+        misnamed.or_else(|| Some(format!("memory is only {}: give a unit, as in \"4G\"", tiny?)))
+    }
+
     fn each(&self) -> impl Iterator<Item = (&str, Option<u64>)> {
         let counts = self.counts.iter().map(|(name, &count)| (name.as_str(), Some(count)));
         let memory = ("memory", self.memory.map(|memory| memory.0));

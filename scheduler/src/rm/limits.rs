@@ -45,9 +45,16 @@ impl Tree {
     pub fn limit(&self, id: AccountId, shape: &Shape) -> Option<Limit> {
         match self[id].level {
             Level::Queue => self.masters_limit(id, shape).or_else(|| self.ceiling(id, shape)),
-            Level::User(_) if !shape.claimant => self.user_limit(id),
-            _ => None,
+            Level::User(_) if shape.claimant || self.would_deadlock(id, shape) => None,
+            Level::User(_) => self.user_limit(id),
+            Level::Application(_) => None,
         }
+    }
+
+    /// Masters that are given no container never end, so a user who holds nothing else may have one.
+    fn would_deadlock(&self, user: AccountId, shape: &Shape) -> bool {
+        let books = &self[user].books;
+        shape.role != Role::Master && books.used + books.reserved == books.masters
     }
 
     fn ceiling(&self, id: AccountId, shape: &Shape) -> Option<Limit> {

@@ -2,8 +2,8 @@
 //!
 //! Applications state what they want as `wishes`, which fall into `classes` by the room that would
 //! suit them. The `order` in a `tree` of accounts says whose turn it is, `limits` whether they may,
-//! and `nodes` where; `placing` joins the three after every event. An ask that keeps being passed
-//! over gets one of the `claims` on a node. A few times a second a `review` makes `plans` for the
+//! and `nodes` where; `placing` joins the three after every event. An ask that others keep
+//! `starving` gets one of the `claims` on a node. A few times a second a `review` makes `plans` for the
 //! containers that those who wait have `rights` to, and `eviction` sees them off.
 //!
 //! Nodes, applications, asks and containers that it does not know are ignored.
@@ -32,6 +32,7 @@ pub mod settings;
 mod shares;
 mod sizes;
 mod slab;
+mod starving;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -74,6 +75,8 @@ pub struct ResourceManager {
     unforced: usize,
     /// Nodes with a claim that might now be met.
     ripe: BTreeSet<NodeId>,
+    /// Those with one that lacks only room under a ceiling, which may come from any node.
+    stalled: BTreeSet<NodeId>,
     leaving: BTreeMap<ContainerId, eviction::Leaving>,
     review: review::Review,
 
@@ -109,6 +112,7 @@ impl ResourceManager {
             claims: Default::default(),
             unforced: 0,
             ripe: Default::default(),
+            stalled: Default::default(),
             leaving: Default::default(),
             review: Default::default(),
             lifetimes: Default::default(),

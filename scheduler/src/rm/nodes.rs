@@ -180,6 +180,22 @@ impl Nodes {
         })
     }
 
+    /// The same within some racks. If they are much of the cluster, as the one default rack is, the
+    /// lists are quicker than a look at each of their nodes.
+    pub fn find_in(
+        &self,
+        racks: &[String],
+        need: Amount,
+        label: &str,
+        accept: impl Fn(&NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let members = racks.iter().filter_map(|rack| self.racks.get(rack));
+        if members.clone().map(BTreeSet::len).sum::<usize>() * 4 > self.open {
+            return self.find(need, label, |id| racks.contains(&self[id].rack) && accept(&id));
+        }
+        self.best_of(members.flatten().copied().filter(accept))
+    }
+
     /// For each amount of free CPU, the node with the most free memory.
     pub fn emptiest(&self, label: &str) -> impl Iterator<Item = NodeId> {
         let lists = self.pools(label).into_iter().filter_map(|pool| self.lists.get(pool?));

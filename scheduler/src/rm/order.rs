@@ -65,7 +65,17 @@ impl Tree {
 
     /// The accepted ask in one of these classes whose turn it is.
     pub fn first(&self, mask: Mask, accept: &impl Fn(WishId) -> bool) -> Option<WishId> {
-        self.first_below(ROOT, mask, accept).map(|(_, ask)| ask)
+        self.first_within(ROOT, mask & !self[ROOT].barred, accept)
+    }
+
+    /// The same below one account, whatever that account's own limits bar.
+    pub fn first_within(
+        &self,
+        id: AccountId,
+        mask: Mask,
+        accept: &impl Fn(WishId) -> bool,
+    ) -> Option<WishId> {
+        self.first_below(id, mask, accept).map(|(_, ask)| ask)
     }
 
     /// With its application's rank.
@@ -75,7 +85,7 @@ impl Tree {
         mask: Mask,
         accept: &impl Fn(WishId) -> bool,
     ) -> Option<(Rank, WishId)> {
-        let (line, mask) = (self[id].line, mask & !self[id].barred);
+        let line = self[id].line;
         if self.ticket(id).is_some() {
             return Some((
                 self.lines.rank(id),
@@ -89,6 +99,7 @@ impl Tree {
             if best.is_some_and(|(rank, _)| rank < self.lines.rank(child)) {
                 return true;
             }
+            let mask = mask & !self[child].barred;
             best = best.into_iter().chain(self.first_below(child, mask, accept)).min();
             best.is_some() && !merge
         });

@@ -15,6 +15,7 @@ impl ResourceManager {
         if !self.worth_a_pass {
             return;
         }
+        self.ripe.append(&mut self.stalled);
         self.meet_claims();
         let mut served_near = Vec::new();
         loop {
@@ -88,9 +89,9 @@ impl ResourceManager {
         let place = &wish.ask.place;
         if !place.nodes.is_empty() || !place.racks.is_empty() {
             let named = place.nodes.iter().filter_map(|name| nodes.named(name));
-            let near = nodes.best_of(named.filter(fits)).or_else(|| {
-                let racks = self.preferred(wish).racks;
-                nodes.best_of(racks.iter().flat_map(|rack| nodes.in_rack(rack)).filter(fits))
+            let near = nodes.best_of(named.filter(fits)).or_else(|| match &shape.within {
+                Some(near) => nodes.find_in(&near.racks, shape.need, &shape.label, fits),
+                None => nodes.find_in(&self.preferred(wish).racks, shape.need, &shape.label, fits),
             });
             if near.is_some() || shape.within.is_some() {
                 return near.map(|node| (node, true));

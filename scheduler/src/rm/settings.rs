@@ -148,8 +148,11 @@ impl Settings {
     pub(super) fn outline(&self) -> Vec<(String, Queue)> {
         let mut queues = self.queues.clone();
         let mut root = queues.remove(ROOT).unwrap_or_default();
-        // Masters alone could fill the cluster, and then all wait for ever.
-        root.masters_share.get_or_insert(Percent(50.0));
+        // Masters alone could fill the cluster or a ceiling, and then all wait for ever.
+        for queue in queues.values_mut().filter(|queue| queue.ceiling.is_some()).chain([&mut root])
+        {
+            queue.masters_share.get_or_insert(Percent(50.0));
+        }
         if queues.is_empty() {
             let guarantee = Some(Portion::OfParent(Percent(100.0)));
             queues.insert(DEFAULT_QUEUE.into(), Queue { guarantee, ..Queue::default() });

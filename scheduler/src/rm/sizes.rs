@@ -121,7 +121,7 @@ impl ResourceManager {
         )))
     }
 
-    /// How many containers of one size each kind of node holds, and what is then stranded.
+    /// How many containers of one size each kind of open node holds, and what is then stranded.
     pub fn fit(&self, asked: &Size) -> v1::FitResponse {
         let size = self.size_for(asked);
         let (amount, need) = (self.dimensions.amount(&size), self.dimensions.need(&size));
@@ -134,7 +134,7 @@ impl ResourceManager {
         });
         let mut kinds = BTreeMap::new();
         for (_, node) in self.nodes.iter() {
-            let Some(capacity) = node.capacity else { continue };
+            let Some(capacity) = node.offered() else { continue };
             let kind = kinds.entry(capacity).or_insert_with(|| {
                 let (containers, limit) = times(capacity);
                 let left = capacity

@@ -21,8 +21,9 @@ impl ResourceManager {
         if let State::Held(account) = application.state {
             let (running, most) = (self.tree[account].running, self.max_running(account)?);
             let owner = self.owner(account);
+            let s = if most == 1 { "" } else { "s" };
             return Some(format!(
-                "its turn: {owner} may run {most} applications at once, and runs {running}"
+                "its turn: {owner} may run {most} application{s} at once, and runs {running}"
             ));
         }
         self.obstacle(self.tree.asks.head(self.tree[application.account].line)?)
@@ -59,9 +60,17 @@ impl ResourceManager {
             quantities.map(|quantity| self.dimensions.show(dimension, quantity));
         let owner = self.owner(account);
         match rule {
-            Rule::Ceiling => format!(
-                "the queue's ceiling: it needs {need}, and {owner} holds {held} of at most {most}"
-            ),
+            Rule::Ceiling => {
+                let used = self.tree[account].books.used[dimension];
+                let saved = match limit.held - used {
+                    0 => String::new(),
+                    saved => format!(", and saves up {}", self.dimensions.show(dimension, saved)),
+                };
+                let used = self.dimensions.show(dimension, used);
+                format!(
+                    "the queue's ceiling: it needs {need}, and {owner} holds {used} of at most {most}{saved}"
+                )
+            }
             Rule::Masters => format!(
                 "the masters' share: it needs {need}, and masters in {owner} hold {held} of at most {most}"
             ),

@@ -9,7 +9,10 @@ use super::{
     MAX_EXPLAINED, Result, Service, optional,
     target::{Found, unknown},
 };
-use crate::{access::Caller, cluster::Application};
+use crate::{
+    access::Caller,
+    cluster::{Application, Refusal},
+};
 
 const DEFAULT_PAGE: usize = 1000;
 const MAX_PAGE: usize = 10_000;
@@ -55,8 +58,16 @@ impl Service {
     pub(super) async fn list(
         &self,
         caller: Caller,
-        asked: v1::ListApplicationsRequest,
+        mut asked: v1::ListApplicationsRequest,
     ) -> Result<Vec<v1::Application>> {
+        if !asked.queue.is_empty() {
+            match self.hub.inspect(|cluster| cluster.rm().path_of(&asked.queue).map(String::from)) {
+                Ok(path) => asked.queue = path,
+                // What has ended may have been in a queue that is no more.
+                Err(_) if asked.all => {}
+                Err(unknown) => return Err(Refusal::from(unknown).into()),
+            }
+        }
         let (before, all) = (optional(&asked.before)?, asked.all);
         let limit =
             if asked.limit == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(asked.limit as usize) };

@@ -5,6 +5,7 @@ mod preemption;
 mod properties;
 mod queues;
 mod sizes;
+mod starving;
 mod warm;
 
 use std::time::Duration;

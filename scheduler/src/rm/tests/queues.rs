@@ -124,7 +124,7 @@ fn only_so_many_applications_and_masters_run() {
     let mut lab = Lab::new(text, &[size(10 * GIB, 10)]);
     ["u@a", "u@a", "v@a", "w@a"].into_iter().for_each(|who| _ = lab.submit(who, want(1, GIB, 1)));
     assert_eq!(lab.place(), "1a 3a");
-    assert_has(&lab.why(2), "u in queue a may run 1 applications at once");
+    assert_has(&lab.why(2), "u in queue a may run 1 application at once");
     assert_has(&lab.why(4), "queue a may run 2");
     assert_eq!(lab.queue("root").waiting_applications, 2);
     lab.rm.remove(app(1));
@@ -188,6 +188,8 @@ fn a_submission_is_mapped_and_judged() {
     ] {
         assert_eq!(admit(&lab, user, groups, queue), outcome);
     }
+    let paths = ["ml", "root.eng", "nil"].map(|name| lab.rm.path_of(name).ok());
+    assert_eq!(paths, [Some("eng.ml"), Some("eng"), None]);
     lab.submit("u", want(1, 16, 1));
     assert_has(&admit(&lab, "u", "", ""), "which is its limit");
     let too_wide = lab.rm.check("default", &size(16, 3), &v1::Place::default()).unwrap_err();
@@ -218,6 +220,10 @@ fn a_bad_reload_is_refused_by_name_and_changes_nothing() {
             "queue a: its guarantee is above its ceiling",
         ),
         ("a.weight = nan", "queue a: weight"),
+        ("a.ceiling.gpus = 2", "queue a: write gpu, not gpus"),
+        ("a.ceiling.cpu = 2", "queue a: write cpus, not cpu"),
+        ("a.guarantee.memory = 4096", "queue a: memory is only 4 KiB"),
+        ("a.lifetime = '0s'", "queue a: a lifetime of 0"),
         ("'a..b' = {}", "\"a..b\" cannot be a queue"),
     ] {
         assert_has(
@@ -226,6 +232,8 @@ fn a_bad_reload_is_refused_by_name_and_changes_nothing() {
         );
         assert_eq!(lab.rm.queues(), before);
     }
+    let mistyped = settings("mappings = [{ who = ['*'], queue = 'home.{usr}' }]");
+    assert_has(&mistyped.fault().unwrap(), "home.{usr}");
     lab.reload("queues.a.draining = true");
     assert_eq!(lab.queue("a").state(), v1::QueueState::Draining);
     lab.rm.remove(app(1));
