@@ -7,6 +7,7 @@ use heddle_proto::{
     trust::token::{self, SigningKey, TokenError},
     v1::{self, Claims, claims::Kind},
 };
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::{AuthorityError, Shelves, encode, load, lock, random};
@@ -23,6 +24,8 @@ struct Ring {
     seed: [u8; 32],
     /// Nodes hear of this one a whole term before it signs anything.
     next_seed: [u8; 32],
+    /// What masters' grants are sealed with, and what they were in the last term.
+    secrets: [[u8; 32]; 2],
     since: Timestamp,
     /// When the last of the lasting tokens that it has signed expires.
     needed_until: Timestamp,
@@ -42,6 +45,7 @@ struct Retired {
 struct State {
     ring: Ring,
     signer: SigningKey,
+    sealers: [hmac::Key; 2],
     /// Oldest first, ending with the next one.
     public: Vec<v1::PublicKey>,
 }
@@ -54,15 +58,25 @@ impl From<Ring> for State {
         let next = SigningKey::new(ring.id + 1, &ring.next_seed);
         let retired =
             ring.retired.iter().map(|key| v1::PublicKey { id: key.id, key: key.public.clone() });
-        Self { public: retired.chain([signer.public(), next.public()]).collect(), ring, signer }
+        let public = retired.chain([signer.public(), next.public()]).collect();
+        let sealers = ring.secrets.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, &secret));
+        Self { ring, signer, sealers, public }
     }
 }
 
 impl Keys {
     fn new(now: Timestamp) -> Self {
         let id = u32::from_ne_bytes(random()).into();
-        let (seed, next_seed) = (random(), random());
-        let ring = Ring { id, seed, next_seed, since: now, needed_until: now, retired: Vec::new() };
+        let (seed, next_seed, secrets) = (random(), random(), [random(), random()]);
+        let ring = Ring {
+            id,
+            seed,
+            next_seed,
+            secrets,
+            since: now,
+            needed_until: now,
+            retired: Vec::new(),
+        };
         Self(Mutex::new(ring.into()))
     }
 
@@ -81,6 +95,29 @@ impl Keys {
     pub fn sign_container(&self, claim: v1::ContainerClaim, expires: Timestamp) -> String {
         let kind = Some(Kind::Container(claim));
         lock(&self.0).signer.sign(Claims { expires_micros: expires.0, kind, ..Claims::default() })
+    }
+
+    /// A master's token, which only the scheduler checks. So it is a MAC, at a fiftieth of the cost
+    /// of a signature. `expires` must be less than a day away.
+    pub fn seal_grant(&self, container: &str, expires: Timestamp) -> String {
+        format!("{}.{:x}", expires.0, seal(&lock(&self.0).sealers[0], container, expires))
+    }
+
+    pub fn check_grant(
+        &self,
+        token: &str,
+        container: &str,
+        now: Timestamp,
+    ) -> Result<(), TokenError> {
+        let parse = || {
+            let (expires, shown) = token.split_once('.')?;
+            Some((Timestamp(expires.parse().ok()?), u128::from_str_radix(shown, 16).ok()?))
+        };
+        let (expires, shown) = parse().ok_or(TokenError::Malformed)?;
+        if !lock(&self.0).sealers.iter().any(|key| seal(key, container, expires) == shown) {
+            return Err(TokenError::Forged);
+        }
+        if now < expires { Ok(()) } else { Err(TokenError::Expired(expires)) }
     }
 
     /// Signs a token that any number of rolls leave valid.
@@ -109,17 +146,26 @@ impl Keys {
         if now < state.ring.since + TERM {
             return false;
         }
-        let Ring { id, next_seed: seed, needed_until, .. } = state.ring;
+        let Ring { id, next_seed: seed, secrets, needed_until, .. } = state.ring;
         let mut retired = std::mem::take(&mut state.ring.retired);
         retired.retain(|key| now < key.needed_until);
         retired.push(Retired { id, public: state.signer.public().key, needed_until });
-        let ring =
-            Ring { id: id + 1, seed, next_seed: random(), since: now, needed_until: now, retired };
+        let (id, next_seed, secrets) = (id + 1, random(), [random(), secrets[0]]);
+        let ring = Ring { id, seed, next_seed, secrets, since: now, needed_until: now, retired };
         *state = ring.into();
         drop(state);
         self.save(to);
         true
     }
+}
+
+/// One number, so that comparing it takes as long wherever it differs.
+fn seal(key: &hmac::Key, container: &str, expires: Timestamp) -> u128 {
+    let mut mac = hmac::Context::with_key(key);
+    mac.update(&expires.0.to_be_bytes());
+    mac.update(container.as_bytes());
+    let tag = mac.sign();
+    u128::from_be_bytes(std::array::from_fn(|at| tag.as_ref()[at]))
 }
 
 #[cfg(test)]
@@ -144,6 +190,20 @@ mod tests {
         assert!(passes(&sign(), old_keys) && passes(&old_token, keys.public()));
         assert!(keys.roll(day(2), &shelves));
         assert!(!passes(&old_token, keys.public()));
+    }
+
+    #[test]
+    fn a_grant_is_good_for_its_own_container_and_time_and_for_one_roll() {
+        let (keys, shelves) = (Keys::new(day(0)), Scratch::default());
+        let token = keys.seal_grant("a", day(9));
+        assert!(keys.roll(day(1), &shelves));
+        assert_eq!(keys.check_grant(&token, "a", day(1)), Ok(()));
+        assert_eq!(keys.check_grant(&token, "a", day(9)), Err(TokenError::Expired(day(9))));
+        assert_eq!(keys.check_grant(&token, "b", day(1)), Err(TokenError::Forged));
+        assert_eq!(keys.check_grant(&format!("1{token}"), "a", day(1)), Err(TokenError::Forged));
+        assert_eq!(keys.check_grant("", "a", day(1)), Err(TokenError::Malformed));
+        assert!(keys.roll(day(2), &shelves));
+        assert_eq!(keys.check_grant(&token, "a", day(1)), Err(TokenError::Forged));
     }
 
     proptest! {

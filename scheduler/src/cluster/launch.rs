@@ -119,12 +119,12 @@ impl Cluster {
             },
             master: request.kind.master().is_some() && application.container == Some(id),
         });
-        let claims = vec![(self.claim(container), self.now + TOKEN_LIFE)];
-        let output = Output::Send(container.node().clone(), Unsigned { message, claims });
+        let claim = Some((self.claim(container), self.now + TOKEN_LIFE));
+        let output = Output::Send(container.node().clone(), Unsigned { message, claim });
         self.effects.outputs.push(output);
     }
 
-    pub(super) fn claim(&self, container: &Container) -> v1::ContainerClaim {
+    fn claim(&self, container: &Container) -> v1::ContainerClaim {
         let application = self.application(container.id.application);
         v1::ContainerClaim {
             container: container.id.to_string(),

@@ -63,12 +63,11 @@ impl Cluster {
         if !has_begun {
             self.store(id);
         }
-        let mut claims = Vec::new();
         let held = self.containers_of(id).filter(|container| self.concerns_master(container.id));
-        let containers = held.map(|container| self.grant(container, &mut claims)).collect();
+        let containers = held.map(|container| self.grant(container)).collect();
         let maximum = Some(self.rm.largest().into());
         let message = Kind::Registered(v1::Registered { attempt, maximum, containers });
-        self.tell_master(id, Unsigned { message, claims });
+        self.tell_master(id, message.into());
         for notice in warnings {
             self.tell_master(id, Kind::Preempting(notice).into());
         }
@@ -154,13 +153,12 @@ impl Cluster {
     pub(super) fn offer(&mut self, id: ContainerId) {
         self.timers.set(Timer::Grant(id), self.config.masters.grant_timeout.0);
         let Some(container) = self.containers.get(&id) else { return };
-        let mut claims = Vec::new();
-        let message = Kind::Granted(self.grant(container, &mut claims));
+        let message = Kind::Granted(self.grant(container));
         let live = self.applications.get_mut(&id.application);
         if let Some(asks) = live.and_then(|live| live.master.as_mut()) {
             asks.count_grant(container.ask);
         }
-        self.tell_master(id.application, Unsigned { message, claims });
+        self.tell_master(id.application, message.into());
     }
 
     pub(super) fn expire_grant(&mut self, id: ContainerId) {
@@ -169,13 +167,8 @@ impl Cluster {
         self.stop(id, Verdict::new(Cause::Released, rule));
     }
 
-    fn grant(
-        &self,
-        container: &Container,
-        claims: &mut Vec<(v1::ContainerClaim, heddle_proto::Timestamp)>,
-    ) -> v1::Grant {
+    fn grant(&self, container: &Container) -> v1::Grant {
         let expires = self.timers.left(&Timer::Grant(container.id)).map(|left| self.now + left);
-        claims.extend(expires.map(|expires| (self.claim(container), expires)));
         v1::Grant {
             container: container.id.to_string(),
             node: container.node().to_string(),

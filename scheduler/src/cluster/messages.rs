@@ -169,13 +169,13 @@ pub enum Output {
 #[derive(Debug)]
 pub struct Unsigned<M> {
     pub(super) message: M,
-    /// One for the launch, or for each grant that is still to be started, with its expiry.
-    pub(super) claims: Vec<(v1::ContainerClaim, Timestamp)>,
+    /// A launch's, with its expiry. A grant says all that its token needs.
+    pub(super) claim: Option<(v1::ContainerClaim, Timestamp)>,
 }
 
 impl<M> From<M> for Unsigned<M> {
     fn from(message: M) -> Self {
-        Self { message, claims: Vec::new() }
+        Self { message, claim: None }
     }
 }
 
@@ -185,7 +185,7 @@ impl Unsigned<scheduler_message::Kind> {
         sign: impl Fn(v1::ContainerClaim, Timestamp) -> String,
     ) -> scheduler_message::Kind {
         if let scheduler_message::Kind::Launch(launch) = &mut self.message
-            && let Some((claim, expires)) = self.claims.pop()
+            && let Some((claim, expires)) = self.claim
         {
             launch.token = sign(claim, expires);
         }
@@ -194,18 +194,14 @@ impl Unsigned<scheduler_message::Kind> {
 }
 
 impl Unsigned<master_event::Kind> {
-    pub fn sign(
-        mut self,
-        sign: impl Fn(v1::ContainerClaim, Timestamp) -> String,
-    ) -> master_event::Kind {
+    pub fn sign(mut self, sign: impl Fn(&str, Timestamp) -> String) -> master_event::Kind {
         let grants = match &mut self.message {
             master_event::Kind::Granted(grant) => std::slice::from_mut(grant),
             master_event::Kind::Registered(registered) => &mut registered.containers,
             _ => &mut [],
         };
-        let unstarted = grants.iter_mut().filter(|grant| grant.expires_micros != 0);
-        for (grant, (claim, expires)) in unstarted.zip(self.claims) {
-            grant.token = sign(claim, expires);
+        for grant in grants.iter_mut().filter(|grant| grant.expires_micros != 0) {
+            grant.token = sign(&grant.container, Timestamp(grant.expires_micros));
         }
         self.message
     }

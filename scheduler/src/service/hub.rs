@@ -242,7 +242,7 @@ impl Hub {
             Output::Master(application, event) => {
                 let feed = lock(&self.masters).get(&application)?.clone();
                 Box::new(move |keys| {
-                    let kind = Some(event.sign(|claim, end| keys.sign_container(claim, end)));
+                    let kind = Some(event.sign(|id, end| keys.seal_grant(id, end)));
                     feed.send(v1::MasterEvent { kind });
                 })
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use heddle_proto::{
     ApplicationId, ContainerId, Timestamp,
-    v1::{self, claims, master_event, masters_server::Masters},
+    v1::{self, master_event, masters_server::Masters},
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -123,15 +123,10 @@ impl Service {
     }
 
     fn check_token(&self, token: &str, container: ContainerId) -> Result<()> {
-        let refuse = |why: &dyn std::fmt::Display| {
+        let checked = self.hub.keys.check_grant(token, &container.to_string(), Timestamp::now());
+        checked.map_err(|why| {
             Status::permission_denied(format!("the token does not start {container}: {why}"))
-        };
-        match self.hub.keys.verify(token, Timestamp::now()).map_err(|why| refuse(&why))?.kind {
-            Some(claims::Kind::Container(claim)) if claim.container.parse() == Ok(container) => {
-                Ok(())
-            }
-            _ => Err(refuse(&"it was made for something else")),
-        }
+        })
     }
 
     /// Tells a master of containers that ended while it was not listening.

@@ -41,7 +41,7 @@ impl Bench {
         for output in outputs {
             match output {
                 Output::Send(node, order) => self.orders.push((node, order.sign(sign))),
-                Output::Master(_, event) => self.told.push(Some(event.sign(sign))),
+                Output::Master(_, event) => self.told.push(Some(event.sign(|id, _| id.into()))),
                 Output::DismissMaster(_) => self.told.push(None),
                 Output::Show(it, _) => {
                     assert_eq!(it.end, self.disk.applications[&it.id].0.end);

@@ -158,7 +158,7 @@ impl World {
                         machine.into_iter().for_each(|it| it.inbox.push_back(order.clone()));
                     }
                     (Output::Master(_, told), Some(master)) => {
-                        master.inbox.push_back(told.sign(sign))
+                        master.inbox.push_back(told.sign(|id, _| id.into()))
                     }
                     (Output::DismissMaster(_), Some(master)) => master.stream = None,
                     _ => {}
