@@ -17,7 +17,7 @@ use super::{Cluster, timers::Timer};
 const MAX_WORKS: usize = 16_384;
 const MAX_STREAKS: usize = 64;
 
-/// Stands for one user's applications of one name.
+/// Stands for one user's applications of one name and command.
 type Work = u64;
 
 #[derive(Default)]
@@ -70,7 +70,8 @@ impl Cluster {
     pub(super) fn weigh(&mut self, node: &NodeName, id: ApplicationId, succeeded: bool) {
         let Some(live) = self.applications.get(&id) else { return };
         let (request, mut hasher) = (&live.application.request, DefaultHasher::new());
-        (&request.user, &request.name).hash(&mut hasher);
+        // The name is often only that of an interpreter.
+        (&request.user, &request.name, &live.spec.command).hash(&mut hasher);
         let (work, now) = (hasher.finish(), self.timers.awake());
         let failed_on = self.quarantine.note(work, node, succeeded).cloned();
         if succeeded {

@@ -225,6 +225,9 @@ impl Cluster {
         if own_reason.is_some() {
             return own_reason;
         }
+        if !application.begun && request.kind.master().is_some_and(|it| it.unmanaged) {
+            return Some("its unmanaged master, which you start yourself, to register".into());
+        }
         let shortage = self.rm.waiting_for(application.session().unwrap_or(*id))?;
         let size = self.rm.size_for(&request.size());
         let mut suspects = self.closed.iter().take(SUSPECTS);

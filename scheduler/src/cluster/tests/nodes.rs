@@ -175,3 +175,19 @@ fn work_that_fails_everywhere_sets_no_node_aside_and_quarantine_never_takes_the_
     bench.report("b", health(true));
     assert_eq!(bench.state("a"), NodeState::Running);
 }
+
+#[test]
+fn the_success_of_another_command_of_the_same_name_is_not_held_against_a_node() {
+    let mut bench = Bench::with_nodes(&["a", "b", "c"]);
+    for by in ["alice", "bob"] {
+        let place = v1::Place { nodes: vec!["b".into()], ..Default::default() }.into();
+        let request = Request { place, ..request(by, SMALL, Kind::Container) };
+        let other = v1::ContainerSpec { command: vec!["other".into()], ..Default::default() };
+        let Ok(Answer::Submitted(id)) = bench.handle(Event::Submit(request, other.into())) else {
+            panic!()
+        };
+        bench.finish("b", bench.own(id));
+        bench.fare(by, "a", 1, 3);
+    }
+    assert_eq!(bench.state("a"), NodeState::Running);
+}
