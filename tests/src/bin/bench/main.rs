@@ -10,6 +10,7 @@ mod grants;
 mod idle;
 mod peers;
 mod probes;
+mod python_tasks;
 mod reaction;
 mod report;
 mod rounds;
@@ -66,6 +67,8 @@ enum Benchmark {
     Fresh,
     /// A million tasks, against a hundred thousand
     Million,
+    /// No-op Python tasks a second, against Dask
+    PythonTasks,
 }
 
 fn main() -> Result<()> {
@@ -90,6 +93,7 @@ fn main() -> Result<()> {
             Benchmark::Warm => tasks::warm,
             Benchmark::Fresh => tasks::fresh,
             Benchmark::Million => tasks::million,
+            Benchmark::PythonTasks => python_tasks::run,
         };
         eprint!("bench: {name:?} ... ");
         let started = Instant::now();
