@@ -149,7 +149,12 @@ impl Caller {
         if !is_relayed(request.uri().path()) {
             return Err(Status::permission_denied("a node's socket does not relay that call"));
         }
-        let name = self.name.get_or_try_init(|| account_name(self.peer.uid)).await?;
+        // A container's uid may be from the pool, and then has no name.
+        let name = if self.peer.is_placed_by_root {
+            None
+        } else {
+            Some(self.name.get_or_try_init(|| account_name(self.peer.uid)).await?.as_str())
+        };
         vouch(request.headers_mut(), name, self.peer)?;
         let response = self.upstream().await?.oneshot(request).await;
         response.map_err(|_| Status::unavailable("this node has lost the scheduler"))
@@ -171,14 +176,17 @@ fn is_relayed(path: &str) -> bool {
 }
 
 /// Replaces whatever the caller says of themselves.
-fn vouch(headers: &mut HeaderMap, name: &str, peer: Peer) -> Result<(), Status> {
+fn vouch(headers: &mut HeaderMap, name: Option<&str>, peer: Peer) -> Result<(), Status> {
     let value = |text: &str| {
         let unfit = |_| Status::unauthenticated("your account's name cannot be passed on");
         HeaderValue::from_bytes(text.as_bytes()).map_err(unfit)
     };
-    headers.remove(AUTHORIZATION);
-    headers.remove(RELAYED_CONTAINER);
-    headers.insert(RELAYED_USER, value(name)?);
+    for key in [AUTHORIZATION, RELAYED_USER, RELAYED_CONTAINER] {
+        headers.remove(key);
+    }
+    if let Some(name) = name {
+        headers.insert(RELAYED_USER, value(name)?);
+    }
     if let Some(container) = peer.container {
         headers.insert(RELAYED_CONTAINER, value(&container.to_string())?);
     }
@@ -208,11 +216,15 @@ mod tests {
         for key in [AUTHORIZATION, RELAYED_USER, RELAYED_USER, RELAYED_CONTAINER] {
             headers.append(key, HeaderValue::from_static("root"));
         }
-        vouch(&mut headers, "alice", Peer { uid: 1000, container: None }).unwrap();
+        let peer = Peer { uid: 1000, container: None, is_placed_by_root: false };
+        vouch(&mut headers, Some("alice"), peer).unwrap();
         assert_eq!(
             (headers.len(), &headers[RELAYED_USER]),
             (1, &HeaderValue::from_static("alice"))
         );
+        let container = "container_1_0001_01_000001".parse().ok();
+        vouch(&mut headers, None, Peer { container, is_placed_by_root: true, ..peer }).unwrap();
+        assert_eq!(headers.keys().collect::<Vec<_>>(), [RELAYED_CONTAINER]);
     }
 
     #[test]

@@ -1,6 +1,11 @@
 //! The kernel's word on who is at the other end of a Unix socket.
 
-use std::{fs, io, os::fd::AsFd, path::Path, sync::LazyLock};
+use std::{
+    fs, io,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
+    sync::LazyLock,
+};
 
 use nix::{
     errno::Errno,
@@ -13,10 +18,15 @@ use crate::{ContainerId, daemon::Dir};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
     pub uid: u32,
-    /// Where its cgroup says that it is. A user with a delegated cgroup can make one of any name,
-    /// so believe this only of a container that belongs to `uid`.
+    /// Where its cgroup says that it is.
     pub container: Option<ContainerId>,
+    /// Root made that cgroup. A user with a delegated cgroup can make one of any name, so otherwise
+    /// believe `container` only if it belongs to `uid`.
+    pub is_placed_by_root: bool,
 }
+
+/// Where cgroup v2 is mounted: alone, or beside v1.
+const HIERARCHIES: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 /// The containers that this very process runs in, as a cluster inside a job does.
 static AROUND_US: LazyLock<Vec<ContainerId>> =
@@ -42,7 +52,9 @@ pub fn identify(socket: &impl AsFd) -> io::Result<Peer> {
             None => effective_uid(&fs::read(process.at("status"))?) == Some(credentials.uid()),
         };
         let container = containers(&cgroups).into_iter().find(|id| !AROUND_US.contains(id));
-        let peer = Peer { uid: credentials.uid(), container };
+        let is_placed_by_root =
+            container.is_some() && HIERARCHIES.iter().any(|top| is_roots(top, &cgroups));
+        let peer = Peer { uid: credentials.uid(), container, is_placed_by_root };
         is_same.then_some(peer).ok_or_else(|| io::Error::other("it has ended"))
     };
     find().map_err(|error: io::Error| {
@@ -50,10 +62,19 @@ pub fn identify(socket: &impl AsFd) -> io::Result<Peer> {
     })
 }
 
+fn unified_path(cgroups: &[u8]) -> String {
+    let cgroups = String::from_utf8_lossy(cgroups);
+    cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default().to_owned()
+}
+
+fn is_roots(hierarchy: &str, cgroups: &[u8]) -> bool {
+    let cgroup = fs::symlink_metadata(format!("{hierarchy}{}", unified_path(cgroups)));
+    cgroup.is_ok_and(|cgroup| cgroup.uid() == 0)
+}
+
 /// Outermost first.
 fn containers(cgroups: &[u8]) -> Vec<ContainerId> {
-    let cgroups = String::from_utf8_lossy(cgroups);
-    let path = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or_default();
+    let path = unified_path(cgroups);
     let names: Vec<_> = path.trim_end_matches(" (deleted)").split('/').collect();
     let below_ours = names.windows(2).filter(|pair| pair[0] == "containers");
     below_ours.filter_map(|pair| pair[1].parse().ok()).collect()
@@ -86,10 +107,24 @@ mod tests {
     }
 
     #[test]
+    fn a_cgroup_that_a_user_made_or_that_is_gone_is_not_roots() {
+        let top = tempfile::tempdir().unwrap();
+        fs::create_dir(top.path().join("own")).unwrap();
+        // Without root it is a user's already.
+        let _ = std::os::unix::fs::chown(top.path().join("own"), Some(100_000), None);
+        let top = top.path().to_str().unwrap();
+        assert!(!is_roots(top, b"0::/own\n") && !is_roots(top, b"0::/gone (deleted)\n"));
+        assert!(is_roots("/proc", b"1:cpu:/own\n0::/sys\n"));
+    }
+
+    #[test]
     fn a_living_caller_is_known_and_one_that_has_ended_is_not() {
         let uid = nix::unistd::geteuid().as_raw();
         let (near, _far) = UnixStream::pair().unwrap();
-        assert_eq!(identify(&near).unwrap(), Peer { uid, container: None });
+        assert_eq!(
+            identify(&near).unwrap(),
+            Peer { uid, container: None, is_placed_by_root: false }
+        );
         assert_eq!(effective_uid(&fs::read("/proc/self/status").unwrap()), Some(uid));
 
         let dir = tempfile::tempdir().unwrap();

@@ -126,8 +126,8 @@ impl Access {
                 joiner(Some(name), gateway, witness)
             }
             (Some(Holder::Node { name, .. }), None, None) => self.node(Some(name)),
-            (Some(Holder::Node { name, .. }), Some(user), Some(container)) => {
-                self.contained(container, &user, Some(&name), witness)?
+            (Some(Holder::Node { name, .. }), user, Some(container)) => {
+                self.contained(container, user.as_ref(), Some(&name), witness)?
             }
             (Some(Holder::Node { name, gateway }), Some(user), None) => {
                 allow(gateway, || {
@@ -168,7 +168,7 @@ impl Access {
 
     async fn local(
         &self,
-        Peer { uid, container }: Peer,
+        Peer { uid, container, is_placed_by_root }: Peer,
         rule: Rule,
         witness: &mut Witness,
     ) -> Result<Identity> {
@@ -180,10 +180,11 @@ impl Access {
             })?;
             return Ok(self.node(None));
         }
-        let name = self.accounts.name(uid).await?;
+        let name = self.accounts.name(uid);
         match container {
-            Some(container) => self.contained(container, &name, None, witness),
-            None => self.user(name, Voucher::Kernel { uid }, witness).await,
+            Some(container) if is_placed_by_root => self.contained(container, None, None, witness),
+            Some(container) => self.contained(container, Some(&name.await?), None, witness),
+            None => self.user(name.await?, Voucher::Kernel { uid }, witness).await,
         }
     }
 
@@ -221,23 +222,20 @@ impl Access {
         }))
     }
 
-    /// `user` is the name of the calling process's uid, which is a bare number if it is from a pool.
+    /// `user` is given where the caller could have named its own cgroup, and must be the container's.
     fn contained(
         &self,
         container: ContainerId,
-        user: &UserName,
+        user: Option<&UserName>,
         via: Option<&NodeName>,
         witness: &mut Witness,
     ) -> Result<Identity> {
-        witness.caller = format!("{user} in {container}");
-        let is_pooled = user.as_str().bytes().all(|byte| byte.is_ascii_digit());
+        witness.caller = format!("{} in {container}", user.map_or("a process", UserName::as_str));
         let found = self.roster.find(container).filter(|(node, owner)| {
-            via.is_none_or(|via| via == node) && (owner == user || is_pooled)
+            via.is_none_or(|via| via == node) && user.is_none_or(|user| user == owner)
         });
         let (_, name) = found.ok_or_else(|| {
-            Status::permission_denied(format!(
-                "{container} is not a live container of {user} there"
-            ))
+            Status::permission_denied(format!("{container} is not a live container of yours there"))
         })?;
         let (container, witness) = (Some(container), witness.clone());
         Ok(Identity::Client(Caller {

@@ -224,7 +224,7 @@ async fn every_call_refuses_and_audits_whoever_has_no_right_to_it() {
     let for_joiners = [&FOR_ALL[..], &["Enroll"]].concat();
     let inside = |user, container| [(RELAYED_USER, user), (RELAYED_CONTAINER, container)];
     let certified = site.dial(Some(&site.certificate("mallory", 0).await)).await;
-    let others: [(_, _, &[&str]); 11] = [
+    let others: [(_, _, &[&str]); 14] = [
         ("another user's token", mallory.clone(), &for_users),
         ("another user's certificate", wire(&certified, &[]), &for_users),
         ("another user on a gateway", wire(&gateway, &[(RELAYED_USER, "mallory")]), &for_users),
@@ -239,6 +239,17 @@ async fn every_call_refuses_and_audits_whoever_has_no_right_to_it() {
             wire(&b, &inside("alice", &*victim.launch.container)),
             &[],
         ),
+        (
+            "a container from another node, with no user",
+            wire(&b, &[(RELAYED_CONTAINER, &*victim.launch.container)]),
+            &[],
+        ),
+        (
+            "another's container, with no user",
+            wire(&a, &[(RELAYED_CONTAINER, &*mallorys_container)]),
+            &for_clients,
+        ),
+        ("a uid that has no account", wire(&a, &inside("100000", &*victim.launch.container)), &[]),
         (
             "a container of another user",
             wire(&a, &inside("mallory", &*victim.launch.container)),

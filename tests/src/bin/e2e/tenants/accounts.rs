@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_slow_look_up_stalls_no_other_launch).host_only(),
         case!(a_pooled_uid_is_one_tenants_at_a_time).host_only(),
+        case!(a_master_is_its_container_on_the_schedulers_own_socket).host_only(),
     ]
 }
 
@@ -93,6 +94,25 @@ fn a_slow_look_up_stalls_no_other_launch() {
     assert_eq!(succeeding(&sockets, as_hare), [""; 0]);
     for (user, reason) in [("toor", "is root"), ("wheel-user", "own group"), ("alias", "banned")] {
         cluster.run(&format!("--user {user} -- true")).output.refuses(reason);
+    }
+}
+
+fn a_master_is_its_container_on_the_schedulers_own_socket() {
+    let cluster = Cluster::start(Setup::with_node("policy.pool = { first_uid = 72100, size = 1 }"));
+    for user in ["nobody", "pooled"] {
+        let other = cluster.heddle(&format!("run --detach --user {user} -- true")).out();
+        let script = format!(
+            r#"try() {{ {} "$@" >/dev/null; echo "$1 $?"; }}
+            try why $HEDDLE_APPLICATION; try why {}; try run -- true; try invite; exit 1"#,
+            cluster.shared("../heddle").display(),
+            other.trim(),
+        );
+        let command = json!(["/bin/sh", "-c", script]);
+        let job =
+            format!("user = '{user}'\nmem = '256M'\n[master]\ncommand = {command}\nattempts = 1");
+        cluster.share(&format!("{user}.toml"), job, 0o644);
+        let said = cluster.heddle(&format!("submit {user}.toml --wait"));
+        said.prints("why 0\nwhy 125\nrun 125\ninvite 125\n").mentions(&["has no authority over"]);
     }
 }
 
