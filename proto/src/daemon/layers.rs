@@ -48,11 +48,21 @@ impl Layer {
             Origin::File(path) => {
                 let index = self.toml.get(..offset).unwrap_or_default().matches('\n').count();
                 let line = self.toml.lines().nth(index).unwrap_or_default();
-                let excerpt = text::shorten(line.trim_start_matches('\u{feff}').trim(), 60);
+                let excerpt = excerpt(line.trim_start_matches('\u{feff}').trim());
                 format!("{}, line {} ({})", path.display(), index + 1, text::line(&excerpt))
             }
         };
         ConfigError::Invalid { place, problem: explain(message) }
+    }
+}
+
+/// Faults are logged, so a line that may hold a secret shows only its first word.
+fn excerpt(line: &str) -> String {
+    let lower = line.to_lowercase();
+    let may_be_secret = ["secret", "key", "token", "://"].iter().any(|sign| lower.contains(sign));
+    match line.split_once([' ', '\t', '=', ':']).filter(|_| may_be_secret) {
+        Some((name, _)) => format!("{} ...", text::shorten(name, 60)),
+        None => text::shorten(line, 60),
     }
 }
 

@@ -146,6 +146,16 @@ fn a_bad_file_gets_one_line_that_names_the_fault() {
         let error = load(source).unwrap_err();
         assert!(error.contains(expected) && !error.contains('\n'), "{error:?} lacks {expected:?}");
     }
+    for source in [
+        "secret_acess_key = 'hush'",
+        "secret_access_key=hush",
+        "Secret_Access_Key: hush",
+        "s3 = { secert_access_key = 'hush' }",
+        "endpiont = 'https://me:hush@example.org'",
+    ] {
+        let error = load(source).unwrap_err();
+        assert!(error.contains("line 1") && !error.contains("hush"), "{error}");
+    }
     assert!(load(b"# \xff").unwrap_err().contains("cannot read"));
 }
 
