@@ -1,9 +1,9 @@
 //! A tar archive of the store and the authority, ending with the checksums of both.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, lchown},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Config,
-    authority::{self, lock},
+    authority::{self, AsOwner, lock, private_dir},
     store::{Store, StoreError},
 };
 
@@ -96,11 +96,8 @@ fn copy(store: &Store, state_dir: &Path) -> io::Result<File> {
 /// nothing unless the whole archive is sound, and there is neither a store nor an authority yet.
 pub fn restore(archive: impl Read, config: &Config) -> Result<(), RestoreError> {
     let dir = &config.state_dir;
-    dir.parent().map_or(Ok(()), fs::create_dir_all)?;
-    private_dir(dir)?;
-    let owner = Some(fs::metadata(dir)?.uid());
+    let _rights = AsOwner::of(dir)?;
     let _lock = Role::Scheduler.claim(dir)?;
-    lchown(dir.join(format!("{}.lock", Role::Scheduler)), owner, None)?;
     if let Some(path) = FILES.iter().map(|name| dir.join(name)).find(|path| path.exists()) {
         return Err(RestoreError::Occupied(path));
     }
@@ -110,9 +107,7 @@ pub fn restore(archive: impl Read, config: &Config) -> Result<(), RestoreError> 
         Store::open(&staging.join(STORE), config)?.mark_restored()?;
         let keys = dir.join(authority::DIR);
         private_dir(&keys)?;
-        lchown(&keys, owner, None)?;
         for name in FILES.into_iter().filter(|name| names.contains(name)) {
-            lchown(staging.join(name), owner, None)?;
             fs::rename(staging.join(name), dir.join(name))?;
         }
         File::open(keys)?.sync_all()?;
@@ -120,11 +115,6 @@ pub fn restore(archive: impl Read, config: &Config) -> Result<(), RestoreError> 
     });
     let _ = fs::remove_dir_all(&staging);
     outcome
-}
-
-fn private_dir(path: &Path) -> io::Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
 /// Returns the names of the files, once their checksums have been found right.

@@ -3,7 +3,8 @@
 use std::{
     fs::{self, DirBuilder},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, lchown},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::Path,
     time::Duration,
 };
 
@@ -11,6 +12,7 @@ use heddle_proto::{
     Timestamp,
     trust::{self, Certificate, Holder, pem},
 };
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
@@ -24,17 +26,45 @@ pub const DIR: &str = "authority";
 pub const CERTIFICATE: &str = "ca.pem";
 pub const KEY: &str = "ca.key";
 
+/// While this lives, the thread has the rights of a folder's owner to files. The scheduler's user
+/// may have put links in its state, which root must not follow.
+pub struct AsOwner(Uid, Gid);
+
+impl AsOwner {
+    /// Makes the folder, if it is missing.
+    pub fn of(state_dir: &Path) -> io::Result<Self> {
+        let above = state_dir.parent().map_or(Ok(()), fs::create_dir_all);
+        above.map_err(|error| cannot_create(state_dir, &error))?;
+        private_dir(state_dir)?;
+        let owner = fs::metadata(state_dir)?;
+        Ok(Self(setfsuid(owner.uid().into()), setfsgid(owner.gid().into())))
+    }
+}
+
+impl Drop for AsOwner {
+    fn drop(&mut self) {
+        setfsuid(self.0);
+        setfsgid(self.1);
+    }
+}
+
+pub fn private_dir(path: &Path) -> io::Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.map_err(|error| cannot_create(path, &error))
+}
+
+fn cannot_create(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
+}
+
 /// Makes the authority, unless there is one, and returns its fingerprint. The files get the owner
 /// of `state_dir`.
 pub fn init_authority(config: &Config) -> Result<String, AuthorityError> {
+    let _rights = AsOwner::of(&config.state_dir)?;
     let dir = config.state_dir.join(DIR);
     let (certificate, key) = (dir.join(CERTIFICATE), dir.join(KEY));
     if !certificate.exists() {
-        let named = |error: io::Error| {
-            io::Error::new(error.kind(), format!("cannot create {}: {error}", dir.display()))
-        };
-        config.state_dir.parent().map_or(Ok(()), fs::create_dir_all).map_err(named)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(named)?;
+        private_dir(&dir)?;
         if !key.exists() {
             pem::write(&key, &trust::new_key()?, 0o600)?;
         }
@@ -45,10 +75,6 @@ pub fn init_authority(config: &Config) -> Result<String, AuthorityError> {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let signed = params.self_signed(&KeyPair::from_pem(&pem::read(&key)?)?)?;
         pem::write(&certificate, &signed.pem(), 0o644)?;
-        let owner = fs::metadata(&config.state_dir).map_err(named)?;
-        for path in [&key, &certificate, &dir] {
-            lchown(path, Some(owner.uid()), None).map_err(named)?;
-        }
     }
     Ok(trust::fingerprint(&pem::certificates(&certificate)?[0]))
 }

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
 pub use certificates::{Certificates, Material};
-pub use issuer::{DIR, init_authority};
+pub use issuer::{AsOwner, DIR, init_authority, private_dir};
 pub use keys::Keys;
 pub use registry::{Credential, Lapse, Occupancy, Refusal, Revoked};
 

@@ -1,10 +1,35 @@
 //! A backup, and the scheduler that is made from it.
 
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, chown, symlink},
+};
+
 use heddle_proto::v1::{self, revoke_request::What, scheduler_client::SchedulerClient};
-use heddle_scheduler::{RestoreError, restore};
+use heddle_scheduler::{RestoreError, init_authority, restore};
 use tokio_stream::StreamExt;
 
 use crate::harness::{Node, Site, job, submit, who};
+
+#[test]
+fn root_writes_the_state_with_its_owners_rights_alone() {
+    let site = Site::new("");
+    let (config, roots) = (site.config(), site.dir.path().join("roots"));
+    let (state, authority) = (&config.state_dir, config.state_dir.join("authority"));
+    fs::create_dir(state).and(fs::create_dir(&roots)).unwrap();
+    if chown(state, Some(100_000), Some(100_000)).is_err() {
+        return eprintln!("skipped: it needs root");
+    }
+    symlink(&roots, &authority).unwrap();
+    symlink(roots.join("made"), state.join("scheduler.lock")).unwrap();
+    assert!(init_authority(&config).is_err() && restore(&[][..], &config).is_err());
+    assert_eq!(fs::read_dir(&roots).unwrap().count(), 0);
+
+    fs::remove_file(&authority).unwrap();
+    init_authority(&config).unwrap();
+    assert_eq!(fs::metadata(authority.join("ca.key")).unwrap().uid(), 100_000);
+    fs::write(roots.join("as root again"), "").unwrap();
+}
 
 #[tokio::test]
 async fn a_restored_scheduler_knows_the_same_work_credentials_and_revocations() {
