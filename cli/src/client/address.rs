@@ -62,6 +62,9 @@ fn are_sockets(addresses: &Addresses) -> bool {
 impl Server {
     /// `None` stands for the local cluster.
     pub fn destination(&self) -> Result<Option<Destination>> {
+        if self.credential.is_some() {
+            return self.as_named().map(Some);
+        }
         let mut settings = self.given()?;
         if !settings.server.as_ref().is_some_and(are_sockets) {
             settings = settings.or(self.configured()?);
@@ -74,9 +77,23 @@ impl Server {
                 .map(Destination::socket));
         };
         ensure!(!server.0.is_empty(), "`server` in client.toml names no scheduler");
-        let credentials =
-            if are_sockets(&server) { Credentials::default() } else { settings.credentials()? };
+        let credentials = if are_sockets(&server) {
+            Credentials::default()
+        } else {
+            settings.credentials(variable("HEDDLE_TOKEN"))?
+        };
         Ok(Some(Destination { addresses: server.0, credentials }))
+    }
+
+    /// Whoever names a credential must not turn out to be someone else, so no variable counts.
+    fn as_named(&self) -> Result<Destination> {
+        let mut settings = self.configured()?;
+        let server = self.server.clone().or(settings.server.take());
+        let server = server.filter(|server| !are_sockets(server)).context(
+            "--credential needs a scheduler at HOST:PORT, since on a socket you are your uid: \
+             give one with --server",
+        )?;
+        Ok(Destination { addresses: server.0, credentials: settings.credentials(None)? })
     }
 
     /// What flags and variables say.
@@ -128,12 +145,12 @@ impl Settings {
         Self { server, authority, ..if has_identity { self } else { weaker } }
     }
 
-    fn credentials(self) -> Result<Credentials> {
+    fn credentials(self, token: Option<PathBuf>) -> Result<Credentials> {
         let authority = self.authority.context(
             "a scheduler at HOST:PORT needs a credential: an administrator makes one with \
              `heddle credential`, and --credential names its folder",
         )?;
-        let token = match variable("HEDDLE_TOKEN") {
+        let token = match token {
             Some(token) => Some(token.to_string_lossy().into_owned()),
             None => self.token_file.as_deref().map(pem::read).transpose()?,
         };

@@ -9,6 +9,7 @@ use heddle_proto::{
 
 use crate::{
     client::{Client, Server},
+    console,
     link::Link,
 };
 
@@ -35,12 +36,20 @@ pub struct Revoke {
 
 impl Revoke {
     pub async fn execute(self, server: &Server) -> Result<()> {
-        let what = (self.node.map(|node| What::Node(node.to_string())))
+        let what = (self.node.as_ref().map(|node| What::Node(node.to_string())))
             .or(self.user.map(|user| What::User(user.to_string())))
             .or(self.serial.map(|serial| What::Serial(serial.to_string())));
         let (client, request) =
             (Client::connect_to_running(server).await?, v1::RevokeRequest { what });
         client.call_on(Link::admin, async |admin| admin.revoke(request.clone()).await).await?;
+        // It may have a certificate and never have connected, so this is no error.
+        let list = client.call(async |stub| stub.list_nodes(v1::ListNodesRequest {}).await);
+        if let Some(node) = self.node
+            && let Ok(known) = list.await
+            && known.nodes.iter().all(|known| known.name != node.as_str())
+        {
+            console::note(format!("revoked {node}, but `heddle nodes` lists none of that name"));
+        }
         Ok(())
     }
 }

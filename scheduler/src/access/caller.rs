@@ -78,6 +78,11 @@ impl Caller {
     pub fn run_as(&self, wanted: &str) -> Result<UserName> {
         let user = if wanted.is_empty() { Ok(self.name.clone()) } else { wanted.parse() };
         let user: UserName = user.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        allow(self.is_administrator || self.name.as_str() != "root", || {
+            "root runs no job, and is an administrator only on the scheduler's machine: use \
+             another account"
+                .into()
+        })?;
         allow(self.is_administrator || user == self.name, || {
             format!("only an administrator may run a job as {user}: leave out --user")
         })?;

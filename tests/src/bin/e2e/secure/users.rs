@@ -36,6 +36,15 @@ fn a_remote_user_is_who_their_credential_says() {
         remote(user, "run --user nobody -- true").refuses("administrator");
         remote(user, "invite").refuses("administrator");
     }
+    // Neither root's socket nor another's token gets past the flag.
+    let token = host::read(fleet.shared("heddle-daemon/token"));
+    let socket = fleet.socket_of(0);
+    let around = format!("env HEDDLE_SERVER={} HEDDLE_TOKEN={}", socket.display(), token.trim());
+    let named = format!("{around} heddle --credential heddle-games");
+    fleet.on(fleet.laptop(), &format!("{named} invite")).refuses("you are user games");
+    fleet.on(fleet.laptop(), &format!("{named} --server {} ps", socket.display())).refuses("uid");
+    fleet.heddle("revoke --node misspelt").exits(0).mentions(&["none of that name"]);
+
     let anonymous = "env HEDDLE_SERVER=10.77.0.1:8030 HEDDLE_AUTHORITY=heddle-games/authority.pem";
     fleet.on(fleet.laptop(), &format!("{anonymous} heddle ps")).refuses("credential");
     let from_variables =
@@ -81,6 +90,7 @@ fn a_gateway_vouches_for_users_and_no_more() {
             .finish()
             .refuses("administrator");
     }
+    fleet.logged_in(1, "root", "run -- true").finish().refuses("another account");
     for node in [2, 3] {
         fleet.logged_in(node, "daemon", "ps").finish().refuses("gateway");
     }
