@@ -16,7 +16,7 @@ use std::{
 
 use heddle_proto::{
     daemon::Dir,
-    trust::{self, Address, Anchor, Certificate, Identity, Tls, pem},
+    trust::{Address, Anchor, Certificate, Identity, Tls, pem},
     v1,
 };
 use nix::{
@@ -217,7 +217,8 @@ impl Uplink {
 
     /// A new connection to one of [`Uplink::addresses`].
     pub async fn dial(&self, route: usize) -> Result<Channel, Status> {
-        let dialled = trust::dial(&self.routes[route].reach, &self.identity.clone().tls()).await;
+        let (address, tls) = (&self.routes[route].reach, self.identity.clone().tls());
+        let dialled = address.dial_among(self.routes.len(), &tls).await;
         dialled.map_err(|error| Status::unavailable(error.why))
     }
 

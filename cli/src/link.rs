@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use heddle_proto::{
-    trust::{self, AUTHORIZATION, Address, DialError, Tls},
+    trust::{AUTHORIZATION, Address, DialError, Tls},
     v1::{
         administration_client::AdministrationClient, enrollment_client::EnrollmentClient,
         scheduler_client::SchedulerClient,
@@ -58,13 +58,18 @@ impl Interceptor for Bearer {
 pub struct Link(Wire);
 
 impl Link {
-    pub async fn open(address: &Address, credentials: &Credentials) -> Result<Self, DialError> {
-        let channel = trust::dial(address, &credentials.tls).await?;
+    /// To one of so many `schedulers`.
+    pub async fn open(
+        schedulers: usize,
+        address: &Address,
+        credentials: &Credentials,
+    ) -> Result<Self, DialError> {
+        let channel = address.dial_among(schedulers, &credentials.tls).await?;
         Ok(Self(Wire::new(channel, credentials.bearer.clone())))
     }
 
     pub async fn dial(socket: &Path) -> Result<Self, DialError> {
-        Self::open(&Address::Unix(socket.into()), &Credentials::default()).await
+        Self::open(1, &Address::Unix(socket.into()), &Credentials::default()).await
     }
 
     pub fn stub(&self) -> Stub {

@@ -40,6 +40,8 @@ pub struct Config {
     /// Of the scheduler's copy of the audit records, over all nodes.
     pub audit: Retention,
     pub depot: Depot,
+    /// Unset means that this is the only scheduler.
+    pub failover: Option<crate::Failover>,
     pub reuse: crate::reuse::Settings,
     pub sizes: sharing::Sizes,
     pub placement: sharing::Placement,
@@ -65,8 +67,8 @@ pub struct Applications {
 pub struct Depot {
     /// Free disk that they never take.
     pub reserve: Option<Bytes>,
-    pub log_dir: Option<PathBuf>,
-    pub log_s3: Option<S3>,
+    pub shared_dir: Option<PathBuf>,
+    pub shared_s3: Option<S3>,
     pub uploads: Allowance,
     pub results: Allowance,
     pub logs: Allowance,
@@ -113,6 +115,7 @@ impl Config {
         "applications",
         "audit",
         "depot",
+        "failover",
     ];
 
     /// The first setting that makes no sense, and what is wrong with it.
@@ -132,6 +135,13 @@ impl Config {
             })
             .or_else(|| self.reuse.check().err().map(|fault| fault.to_string()))
             .or_else(|| self.sharing().fault())
+            .or_else(|| self.failover.as_ref()?.fault(self))
+    }
+
+    /// What this scheduler is known by.
+    pub(crate) fn address(&self) -> String {
+        let socket = || self.socket.display().to_string();
+        self.advertise.0.first().map_or_else(socket, ToString::to_string)
     }
 
     pub(crate) fn sharing(&self) -> sharing::Settings {
@@ -161,6 +171,7 @@ impl Default for Config {
             quarantine: Default::default(),
             audit: Retention::default(),
             depot: Depot::default(),
+            failover: None,
             reuse: Default::default(),
             sizes: Default::default(),
             placement: Default::default(),

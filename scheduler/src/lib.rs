@@ -4,6 +4,7 @@
 //! applications and nodes; none of them does any I/O.
 //! `store` keeps what they decide, `depot` keeps users' files, and `service` connects them
 //! all to clients and nodes. `authority` issues credentials, and `access` judges every call.
+//! `failover` lets one of several schedulers lead.
 
 mod access;
 mod authority;
@@ -12,11 +13,14 @@ mod cluster;
 mod config;
 mod daemon;
 mod depot;
+mod failover;
+mod process;
 mod reload;
 mod reuse;
 // Public for the benchmarks.
 #[doc(hidden)]
 pub mod rm;
+mod roster;
 mod service;
 mod store;
 
@@ -26,4 +30,5 @@ pub use backup::{RestoreError, restore};
 pub use config::{Allowance, Applications, Config, Depot, S3};
 pub use daemon::{Error, run};
 pub use depot::DepotError;
+pub use failover::settings::Failover;
 pub use store::StoreError;

@@ -9,13 +9,18 @@ use std::{
     env,
     error::Error,
     fs::File,
+    io::ErrorKind,
     rc::Rc,
     time::{Duration, Instant},
 };
 
 pub use address::{Destination, Server, Settings};
 use anyhow::{Context, Result};
-use heddle_proto::{audit::Sealed, trust::Address, v1};
+use heddle_proto::{
+    audit::Sealed,
+    trust::{Address, DialError},
+    v1,
+};
 pub use records::{Source, open_record};
 use rustix::process::geteuid;
 pub use target::Target;
@@ -32,6 +37,8 @@ const LOOK_AT_NODES: Duration = Duration::from_secs(5);
 /// How long to keep calling a scheduler that has never answered us, and one that has.
 const PATIENCE_AT_FIRST: Duration = Duration::from_secs(10);
 const PATIENCE_MIDWAY: Duration = Duration::from_secs(600);
+/// At first, where there are several: long enough for one to take over.
+const PATIENCE_WITH_SEVERAL: Duration = Duration::from_secs(60);
 
 /// A call got no answer.
 pub struct Break(anyhow::Error);
@@ -73,11 +80,13 @@ impl Client {
         Self::open(destination).await
     }
 
-    /// Fails at once if none of the addresses answers.
+    /// Fails at once if the only address does not answer. Among several, one may be taking over.
     pub async fn open(destination: Destination) -> Result<Self> {
         let client = Self::new(destination, None);
-        client.link().await?;
-        Ok(client)
+        match client.link().await {
+            Err(error) if client.destination.addresses.len() == 1 => Err(error),
+            _ => Ok(client),
+        }
     }
 
     fn new(destination: Destination, local: Option<(Cluster, File)>) -> Self {
@@ -92,6 +101,12 @@ impl Client {
     pub fn address(&self) -> &Address {
         let addresses = &self.destination.addresses;
         &addresses[self.turn.get() % addresses.len()]
+    }
+
+    /// The next call goes to the next address.
+    pub fn move_on(&self) {
+        self.link.take();
+        self.turn.update(|turn| turn + 1);
     }
 
     /// Whom work runs as when nobody is named. Empty stands for the caller, but no work runs as
@@ -122,12 +137,19 @@ impl Client {
         loop {
             let trouble = match self.attempt_on(service, &rpc).await {
                 Ok(answer) => return answer,
+                Err(Break(trouble)) if is_hopeless(&trouble) && !self.answered.get() => {
+                    return Err(trouble);
+                }
                 Err(Break(trouble)) => trouble,
             };
             if broken_since.is_none() && self.local.is_none() && console::is_watched() {
                 console::note(format_args!("{trouble}; trying again"));
             }
-            let patience = if self.answered.get() { PATIENCE_MIDWAY } else { PATIENCE_AT_FIRST };
+            let patience = match self.destination.addresses.len() {
+                _ if self.answered.get() => PATIENCE_MIDWAY,
+                1 => PATIENCE_AT_FIRST,
+                _ => PATIENCE_WITH_SEVERAL,
+            };
             if broken_since.is_some_and(|since: Instant| since.elapsed() > patience) {
                 return Err(trouble);
             }
@@ -206,20 +228,24 @@ impl Client {
         if let Some(link) = self.link.borrow().clone() {
             return Ok(link);
         }
-        let mut left = self.destination.addresses.len();
+        let schedulers = self.destination.addresses.len();
+        let (mut left, mut telling) = (schedulers, None);
         loop {
             left -= 1;
             let turn = self.turn.get();
-            match Link::open(self.address(), &self.destination.credentials).await {
+            match Link::open(schedulers, self.address(), &self.destination.credentials).await {
                 Ok(link) => {
                     self.turn.set(turn);
                     return Ok(self.link.borrow_mut().insert(Rc::new(link)).clone());
                 }
                 Err(error) => {
                     self.turn.set(turn + 1);
+                    // A standby's closed port says less than what is wrong with a certificate.
+                    let error = telling.take().unwrap_or(error);
                     if left == 0 {
                         return Err(error.into());
                     }
+                    telling = Some(error).filter(|error| error.kind == ErrorKind::InvalidData);
                 }
             }
         }
@@ -233,6 +259,11 @@ impl Client {
             Some((cluster, _)) => cluster.ensure(Need::Everything).await,
         }
     }
+}
+
+/// A certificate or key is at fault.
+fn is_hopeless(trouble: &anyhow::Error) -> bool {
+    trouble.downcast_ref::<DialError>().is_some_and(|error| error.kind == ErrorKind::InvalidData)
 }
 
 /// Only a status made on our own side, from a transport error, has a source.

@@ -11,6 +11,7 @@ use crate::{
     client::{Client, Server, Target},
     cluster::Need,
     console,
+    link::Stub,
     report::{self, Page, lower_case},
 };
 
@@ -43,11 +44,18 @@ impl Status {
     }
 
     async fn of_cluster(&self, client: &Client) -> Result<()> {
-        let cluster =
-            client.call(async |it| it.get_cluster(v1::GetClusterRequest {}).await).await?;
+        let ask = async |it: &mut Stub| it.get_cluster(v1::GetClusterRequest {}).await;
+        let mut cluster = client.call(ask).await?;
+        // A standby knows only who the schedulers are, so the others get a turn.
+        for _ in 1..client.destination().addresses.len() {
+            if !cluster.is_leader {
+                client.move_on();
+                cluster = client.attempt(ask).await.ok().transpose()?.unwrap_or(cluster);
+            }
+        }
         let leader = Some(cluster.leader.clone()).filter(|leader| !leader.is_empty());
         let mut nodes = BTreeMap::<_, u64>::new();
-        if leader.is_some() {
+        if cluster.is_leader {
             let listed = client.call(async |it| it.list_nodes(v1::ListNodesRequest {}).await);
             for node in listed.await?.nodes {
                 *nodes.entry(lower_case(node.state().as_str_name())).or_default() += 1;
@@ -57,23 +65,27 @@ impl Status {
             return console::print_json(&json!({
                 "leader": leader,
                 "standbys": cluster.standbys,
-                "epoch": cluster.epoch,
+                "epoch": cluster.is_leader.then_some(cluster.epoch),
                 "version": cluster.version,
-                "caller": cluster.caller,
-                "nodes": nodes,
+                "caller": cluster.is_leader.then_some(&cluster.caller),
+                "nodes": cluster.is_leader.then_some(&nodes),
             }));
         }
         let or_none =
             |lines: Vec<String>| if lines.is_empty() { vec!["none".into()] } else { lines };
         let mut page = Page::default();
-        page.line(format_args!("Heddle {}, epoch {}", cluster.version, cluster.epoch));
+        let role =
+            if cluster.is_leader { format!("epoch {}", cluster.epoch) } else { "a standby".into() };
+        page.line(format_args!("Heddle {}, {role}", cluster.version));
         page.field("Leader", or_none(leader.into_iter().collect()));
         page.field("Standbys", or_none(cluster.standbys));
-        page.field(
-            "Nodes",
-            or_none(nodes.iter().map(|(state, n)| format!("{n} {state}")).collect()),
-        );
-        page.field("You", [cluster.caller]);
+        if cluster.is_leader {
+            page.field(
+                "Nodes",
+                or_none(nodes.iter().map(|(state, n)| format!("{n} {state}")).collect()),
+            );
+            page.field("You", [cluster.caller]);
+        }
         console::print(page)
     }
 }

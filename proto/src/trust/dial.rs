@@ -28,9 +28,25 @@ use tower::service_fn;
 use super::{Address, Certificate, Holder, fingerprint, pem};
 use crate::daemon::Dir;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const PING_AFTER: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a scheduler may be silent.
+struct Patience {
+    connect: Duration,
+    ping_after: Duration,
+    ping_timeout: Duration,
+}
+
+const WITH_THE_ONLY_ONE: Patience = Patience::seconds(5, 5, 15);
+const WITH_ONE_OF_SEVERAL: Patience = Patience::seconds(3, 2, 5);
+
+impl Patience {
+    const fn seconds(connect: u64, ping_after: u64, ping_timeout: u64) -> Self {
+        Self {
+            connect: Duration::from_secs(connect),
+            ping_after: Duration::from_secs(ping_after),
+            ping_timeout: Duration::from_secs(ping_timeout),
+        }
+    }
+}
 
 /// How to know the scheduler, and be known to it. The files are read anew for each connection.
 /// A Unix socket needs none of it.
@@ -67,30 +83,41 @@ pub struct DialError {
 
 /// The channel connects again by itself, to the same address, when it must.
 pub async fn dial(address: &Address, tls: &Tls) -> Result<Channel, DialError> {
-    // The connector does the TLS, so to tonic this is plain HTTP/2.
-    let endpoint = Endpoint::from_static("http://heddle");
-    let channel = match address.clone() {
-        Address::Unix(path) => {
-            endpoint.connect_with_connector(service_fn(move |_| unix(path.clone()))).await
+    address.dial_among(1, tls).await
+}
+
+impl Address {
+    /// Where there are several `schedulers`, one that falls silent is soon given up, even on a Unix
+    /// socket, since another may have taken over.
+    pub async fn dial_among(&self, schedulers: usize, tls: &Tls) -> Result<Channel, DialError> {
+        let patience = if schedulers > 1 { WITH_ONE_OF_SEVERAL } else { WITH_THE_ONLY_ONE };
+        // The connector does the TLS, so to tonic this is plain HTTP/2.
+        let mut endpoint = Endpoint::from_static("http://heddle");
+        if schedulers > 1 || matches!(self, Self::Tcp { .. }) {
+            endpoint = endpoint
+                .http2_keep_alive_interval(patience.ping_after)
+                .keep_alive_timeout(patience.ping_timeout)
+                .keep_alive_while_idle(true);
         }
-        Address::Tcp { host, port } => {
-            let tls = tls.clone();
-            endpoint
-                .http2_keep_alive_interval(PING_AFTER)
-                .keep_alive_timeout(PING_TIMEOUT)
-                .keep_alive_while_idle(true)
-                .connect_with_connector(service_fn(move |_| tcp(host.clone(), port, tls.clone())))
-                .await
-        }
-    };
-    channel.map_err(|error| {
-        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-        let (why, kind) = match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
-            Some(cause) => (cause.to_string(), cause.kind()),
-            None => (error.to_string(), io::ErrorKind::Other),
+        let channel = match self.clone() {
+            Address::Unix(path) => {
+                endpoint.connect_with_connector(service_fn(move |_| unix(path.clone()))).await
+            }
+            Address::Tcp { host, port } => {
+                let (tls, limit) = (tls.clone(), patience.connect);
+                let connector = service_fn(move |_| tcp(host.clone(), port, tls.clone(), limit));
+                endpoint.connect_with_connector(connector).await
+            }
         };
-        DialError { address: address.clone(), why, kind }
-    })
+        channel.map_err(|error| {
+            let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+            let (why, kind) = match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+                Some(cause) => (cause.to_string(), cause.kind()),
+                None => (error.to_string(), io::ErrorKind::Other),
+            };
+            DialError { address: self.clone(), why, kind }
+        })
+    }
 }
 
 async fn unix(path: PathBuf) -> io::Result<TokioIo<UnixStream>> {
@@ -98,7 +125,12 @@ async fn unix(path: PathBuf) -> io::Result<TokioIo<UnixStream>> {
     UnixStream::connect(reach).await.map(TokioIo::new)
 }
 
-async fn tcp(host: String, port: u16, tls: Tls) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+async fn tcp(
+    host: String,
+    port: u16,
+    tls: Tls,
+    limit: Duration,
+) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
     let connector = TlsConnector::from(Arc::new(tls.config()?));
     let connect = async {
         let stream = TcpStream::connect((host.as_str(), port)).await?;
@@ -107,7 +139,7 @@ async fn tcp(host: String, port: u16, tls: Tls) -> io::Result<TokioIo<TlsStream<
         connector.connect(name, stream).await.map_err(in_plain_words)
     };
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time");
-    tokio::time::timeout(CONNECT_TIMEOUT, connect).await.map_err(late)?.map(TokioIo::new)
+    tokio::time::timeout(limit, connect).await.map_err(late)?.map(TokioIo::new)
 }
 
 fn invalid(why: impl ToString) -> io::Error {

@@ -58,7 +58,7 @@ struct Files {
 }
 
 impl Certificates {
-    pub(super) fn open(config: &Config) -> Result<Self, AuthorityError> {
+    pub fn open(config: &Config) -> Result<Self, AuthorityError> {
         let (dir, servers) = (config.state_dir.join(issuer::DIR), advertised(config)?);
         let files = Files::read(&dir, &config.authority)?;
         let current =

@@ -1,5 +1,7 @@
 //! Takes over from an earlier run of the scheduler.
 
+use std::time::Duration;
+
 use heddle_proto::{Cause, NodeName, Timestamp};
 
 use super::{Chore, Cluster, Container, Past, Program, Verdict, timers::Timer};
@@ -7,6 +9,9 @@ use crate::{
     Config,
     rm::{Booking, Role, Size},
 };
+
+/// After a takeover, a client may need this long to give up on the old leader and find the new.
+const SEARCH: Duration = Duration::from_secs(30);
 
 impl Cluster {
     /// Every lease, and every node's and master's time to come back, begins afresh. Whatever this
@@ -18,7 +23,11 @@ impl Cluster {
             if application.attempts.last().is_none_or(|attempt| attempt.exit.is_none()) {
                 application.placement = None;
             }
+            let (id, is_leased) = (application.id, application.request.leased);
             cluster.adopt(application, spec);
+            if is_leased && config.failover.is_some() {
+                cluster.timers.set(Timer::Lease(id), config.lease.0 + SEARCH);
+            }
         }
         for (name, drain) in past.drains {
             cluster.expect(&name);

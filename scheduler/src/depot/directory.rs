@@ -19,7 +19,7 @@ use crate::store::Blob;
 const THREADS: usize = 8;
 const DEFAULT_RESERVE: Bytes = Bytes::gib(5);
 
-/// Its methods block, so they are called through [`Self::run`].
+/// Its plain methods block, so they are called through [`Self::run`].
 #[derive(Clone)]
 pub struct Directory {
     path: Arc<Path>,
@@ -52,6 +52,11 @@ impl Directory {
         });
         let unusable = |error| DepotError::Directory { path: self.path.to_path_buf(), error };
         done.await.map_err(stopping)?.map_err(unusable)
+    }
+
+    /// With `None`, it is missing or out of reach.
+    pub async fn size(&self, blob: Blob) -> Option<u64> {
+        self.run(move |it| fs::metadata(it.file(blob))).await.ok().map(|file| file.len())
     }
 
     pub fn file(&self, blob: Blob) -> PathBuf {

@@ -92,7 +92,7 @@ impl Label {
 
 /// The blobs that are being written, with whose they are and how large.
 pub struct Arrivals {
-    run: u64,
+    pub run: u64,
     next: AtomicU64,
     open: Mutex<BTreeMap<u64, (Kind, UserName, u64)>>,
 }
@@ -155,7 +155,8 @@ impl Depot {
         unwanted: &mut Vec<Blob>,
     ) -> Result<()> {
         let Spool { file, size, .. } = self.spool(blob, &label, chunks).await?;
-        match self.archive.as_ref().filter(|_| label.thing.kind() == Kind::Logs) {
+        match self.archive.as_ref().filter(|_| self.shares_all || label.thing.kind() == Kind::Logs)
+        {
             Some(archive) => {
                 blob.archived = true;
                 // What a failure leaves there is swept later: the archive may be out of reach.

@@ -8,12 +8,15 @@ mod archive;
 mod directory;
 mod intake;
 mod reader;
+#[cfg(feature = "etcd")]
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
 use std::{collections::BTreeSet, fs, io, path::PathBuf, sync::Arc};
 
+use futures_util::future::join_all;
 use heddle_proto::{Bytes, Timestamp, UserName};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -22,6 +25,8 @@ use directory::Directory;
 use intake::Arrivals;
 pub use intake::Label;
 pub use reader::Reader;
+#[cfg(feature = "etcd")]
+pub use snapshots::{Snapshot, Snapshots};
 
 use crate::{
     Config,
@@ -49,15 +54,18 @@ pub enum DepotError {
     #[error("the scheduler cannot use {}: {error}", .path.display())]
     Directory { path: PathBuf, error: io::Error },
     /// What S3 answers can quote the operator's keys, so that goes to the log alone.
-    #[error("the scheduler cannot use its S3 bucket for logs: its own log says why")]
+    #[error("the scheduler cannot use its S3 bucket: its own log says why")]
     Bucket,
-    #[error("bad settings for aggregated logs: {0}")]
+    #[error("bad settings for the depot: {0}")]
     Settings(String),
     #[error("cannot use the scheduler's store: {0}")]
     Store(#[from] StoreError),
     #[error("the scheduler is stopping")]
     Stopping,
 }
+
+/// How many uploads are looked for in the archive at once.
+const LOOK_UPS: usize = 16;
 
 type Result<T, E = DepotError> = std::result::Result<T, E>;
 
@@ -66,7 +74,9 @@ pub struct Depot {
     store: Store,
     local: Directory,
     /// Where logs go, if not to `local`.
-    archive: Option<Archive>,
+    archive: Option<Arc<Archive>>,
+    /// Everything goes there, since another scheduler may take over.
+    shares_all: bool,
     arrivals: Arrivals,
     in_use: Box<dyn Fn(&Thing) -> bool + Send + Sync>,
     /// Held for each change to the index.
@@ -90,8 +100,9 @@ impl Depot {
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             settings: config.depot.clone(),
-            local: Directory::new(config.state_dir.join("depot")),
-            archive: Archive::new(&config.depot, store.identity()?)?,
+            local: local_directory(config),
+            archive: Archive::new(&config.depot, store.identity()?)?.map(Arc::new),
+            shares_all: config.failover.is_some(),
             store,
             arrivals: Arrivals::new(run),
             in_use: Box::new(in_use),
@@ -109,7 +120,7 @@ impl Depot {
             return Ok(Claim { missing: Vec::new(), _turn: None });
         }
         let _turn = Some(self.turn.lock().await);
-        let missing = self.blocking(move |depot| {
+        let found = self.blocking(move |depot| {
             let upload = |sha256: &String| Thing::Upload {
                 submitter: submitter.clone(),
                 sha256: sha256.clone(),
@@ -119,13 +130,27 @@ impl Depot {
             let is_whole = |part: &Part| {
                 fs::metadata(depot.local.file(part.blob)).is_ok_and(|file| file.len() == part.size)
             };
-            let lacking = hashes
-                .into_iter()
-                .zip(parts)
-                .filter(|(_, part)| !part.as_ref().is_some_and(is_whole));
-            Ok(lacking.map(|(sha256, _)| sha256).collect())
+            let (mut missing, mut archived) = (Vec::new(), Vec::new());
+            for (sha256, part) in hashes.into_iter().zip(parts) {
+                match part {
+                    Some(part) if part.blob.archived => archived.push((sha256, part)),
+                    Some(part) if is_whole(&part) => {}
+                    _ => missing.push(sha256),
+                }
+            }
+            Ok((missing, archived))
         });
-        Ok(Claim { missing: missing.await?, _turn })
+        let (mut missing, archived) = found.await?;
+        for some in archived.chunks(LOOK_UPS) {
+            missing
+                .extend(join_all(some.iter().map(|it| self.lacks(it))).await.into_iter().flatten());
+        }
+        Ok(Claim { missing, _turn })
+    }
+
+    async fn lacks(&self, (sha256, part): &(String, Part)) -> Option<String> {
+        let Some(archive) = &self.archive else { return Some(sha256.clone()) };
+        (archive.size(part.blob).await != Some(part.size)).then(|| sha256.clone())
     }
 
     /// A kind's name in the settings, and what they allow it.
@@ -137,8 +162,8 @@ impl Depot {
         }
     }
 
-    fn archive(&self) -> Result<&Archive> {
-        let unset = "some are in a log_dir or log_s3, and neither is set any more";
+    fn archive(&self) -> Result<&Arc<Archive>> {
+        let unset = "some are in a shared_dir or shared_s3, and neither is set any more";
         self.archive.as_ref().ok_or_else(|| DepotError::Settings(unset.into()))
     }
 
@@ -149,6 +174,10 @@ impl Depot {
         let depot = self.clone();
         tokio::task::spawn_blocking(move || work(&depot)).await.map_err(stopping)?
     }
+}
+
+fn local_directory(config: &Config) -> Directory {
+    Directory::new(config.state_dir.join("depot"))
 }
 
 fn stopping<E>(_: E) -> DepotError {

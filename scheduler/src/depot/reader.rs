@@ -1,4 +1,4 @@
-//! Reads one part, a piece at a time. Once open, it outlasts the part's removal.
+//! Reads one part, a piece at a time. Once a local one is open, it outlasts its removal.
 
 use std::{
     fs::File,
@@ -9,8 +9,12 @@ use std::{
 use heddle_proto::v1::MAX_PIECE;
 use sha2::{Digest, Sha256};
 
-use super::{Depot, DepotError, Result, directory::Directory};
-use crate::store::{Part, Thing};
+use super::{
+    Depot, DepotError, Result,
+    archive::{Archive, WINDOW},
+    directory::Directory,
+};
+use crate::store::{Blob, Part, Thing};
 
 type Source = Box<dyn Read + Send + Sync>;
 
@@ -20,9 +24,17 @@ pub struct Reader {
     /// Where the part ends.
     pub end: u64,
     source: Source,
+    remote: Option<Remote>,
     /// For an upload, the hash so far and what it must come to.
     check: Option<(Sha256, String)>,
     local: Directory,
+}
+
+/// An archived blob that may be too large to hold, so that the source has a window of it.
+struct Remote {
+    archive: Arc<Archive>,
+    blob: Blob,
+    window_end: u64,
 }
 
 impl Depot {
@@ -44,7 +56,7 @@ impl Depot {
                 return Err(error);
             }
             match self.source(thing, &part, offset).await {
-                Ok(source) => {
+                Ok((source, remote)) => {
                     let check = match thing {
                         Thing::Upload { sha256, .. } if offset == 0 => {
                             Some((Sha256::new(), sha256.clone()))
@@ -52,20 +64,39 @@ impl Depot {
                         _ => None,
                     };
                     let local = self.local.clone();
-                    return Ok(Some(Reader { offset, end: part.end(), source, check, local }));
+                    return Ok(Some(Reader {
+                        offset,
+                        end: part.end(),
+                        source,
+                        remote,
+                        check,
+                        local,
+                    }));
                 }
-                Err(error) => failed = Some((part, error)),
+                Err(error) => failed = Some((part, missing_is_damage(error))),
             }
         }
     }
 
-    async fn source(&self, thing: &Thing, part: &Part, offset: u64) -> Result<Source> {
+    async fn source(
+        &self,
+        thing: &Thing,
+        part: &Part,
+        offset: u64,
+    ) -> Result<(Source, Option<Remote>)> {
         if offset >= part.end() {
-            return Ok(Box::new(io::empty()));
+            return Ok((Box::new(io::empty()), None));
         }
         let (blob, skip) = (part.blob, offset - part.offset);
         let is_compressed = matches!(thing, Thing::Logs(_));
-        let fetched = if blob.archived { Some(self.archive()?.get(blob).await?) } else { None };
+        let fetched = match blob.archived.then(|| self.archive().cloned()).transpose()? {
+            Some(archive) if is_compressed => Some(archive.get(blob, 0..part.size).await?),
+            Some(archive) => {
+                let remote = Remote { archive, blob, window_end: offset };
+                return Ok((Box::new(io::empty()), Some(remote)));
+            }
+            None => None,
+        };
         let open = move |local: &Directory| -> io::Result<Source> {
             match fetched {
                 Some(bytes) => decompress(Cursor::new(bytes), skip),
@@ -77,7 +108,17 @@ impl Depot {
                 }
             }
         };
-        self.local.run(open).await
+        Ok((self.local.run(open).await?, None))
+    }
+}
+
+/// As after a restore of the store alone.
+fn missing_is_damage(error: DepotError) -> DepotError {
+    match error {
+        DepotError::Directory { error, .. } if error.kind() == ErrorKind::NotFound => {
+            DepotError::Damaged(io::Error::other("its file is gone"))
+        }
+        other => other,
     }
 }
 
@@ -94,6 +135,13 @@ impl Reader {
 
     /// The next piece, and the reader of the rest. A damaged upload never yields its last piece.
     pub async fn next(mut self) -> Result<(Vec<u8>, Self)> {
+        if let Some(remote) = &mut self.remote
+            && remote.window_end <= self.offset
+        {
+            remote.window_end = self.end.min(self.offset + WINDOW);
+            let window = remote.archive.get(remote.blob, self.offset..remote.window_end).await;
+            self.source = Box::new(Cursor::new(window.map_err(missing_is_damage)?));
+        }
         let local = self.local.clone();
         let read = local.run(move |_| Ok(self.read().map(|piece| (piece, self))));
         read.await?.map_err(DepotError::Damaged)

@@ -211,7 +211,7 @@ async fn a_log_is_read_across_parts_and_places_and_a_crashs_leftovers_go() {
     let mut bench = Bench::new(|_, _| {});
     let shared = bench.home.path().join("shared");
     bench.log(1, 0, "one ").await.unwrap();
-    bench.config.depot.log_dir = Some(shared.clone());
+    bench.config.depot.shared_dir = Some(shared.clone());
     bench.restart();
     for (offset, text) in [(4, "too "), (8, "many"), (4, "two "), (8, "three")] {
         bench.log(1, offset, text).await.unwrap();
@@ -235,8 +235,40 @@ async fn a_log_is_read_across_parts_and_places_and_a_crashs_leftovers_go() {
 }
 
 #[tokio::test]
+async fn under_failover_uploads_are_shared_and_no_sweep_takes_a_successors() {
+    let mut bench = Bench::new(|settings, home| {
+        (settings.shared_dir, settings.uploads.quota) = (Some(home.join("shared")), Bytes::gib(1));
+    });
+    bench.config.failover = Some(Default::default());
+    bench.restart();
+    let bytes: Vec<_> = (0..archive::WINDOW + 777).map(|n| (n % 251) as u8).collect();
+    let label = Label::upload(user("alice"), sha256(&bytes), bytes.len() as u64);
+    bench.depot.put(label, stream::iter([Ok(bytes.clone())])).await.unwrap();
+    assert!(bench.blobs().is_empty() && bench.has_upload("alice", &bytes).await);
+    let upload = Thing::Upload { submitter: user("alice"), sha256: sha256(&bytes) };
+    for offset in [0, 5] {
+        let mut reader = bench.depot.open(&upload, b"", offset).await.unwrap().unwrap();
+        let mut read = Vec::new();
+        while !reader.is_done() {
+            let piece;
+            (piece, reader) = reader.next().await.unwrap();
+            read.extend(piece);
+        }
+        assert!(read == bytes[offset as usize..]);
+    }
+
+    let folder = files_in(&bench.home.path().join("shared")).remove(0);
+    fs::write(files_in(&folder).remove(0), "cut short").unwrap();
+    assert!(!bench.has_upload("alice", &bytes).await);
+    let [own, later] = [0, 1].map(|by| folder.join(format!("{}-9", bench.depot.arrivals.run + by)));
+    [&own, &later].into_iter().for_each(|file| fs::write(file, "").unwrap());
+    bench.depot.sweep().await.unwrap();
+    assert!(!own.exists() && later.exists());
+}
+
+#[tokio::test]
 async fn a_log_that_its_archive_did_not_take_is_not_confirmed() {
-    let bench = Bench::new(|settings, home| settings.log_dir = Some(home.join("store")));
+    let bench = Bench::new(|settings, home| settings.shared_dir = Some(home.join("store")));
     assert!(matches!(bench.log(1, 0, "abc").await, Err(DepotError::Directory { .. })));
     assert!(bench.read_log(1, 0).await.is_empty() && bench.blobs().is_empty());
 }
@@ -245,15 +277,15 @@ async fn a_log_that_its_archive_did_not_take_is_not_confirmed() {
 fn s3_needs_its_keys_spelled_out_and_never_shows_them() {
     let problem = |key: &str, more: &str| {
         let s3 = "bucket = 'b', endpoint = 'http://127.0.0.1:1', secret_access_key = 'hush'";
-        let text = format!("log_s3 = {{ {s3}, access_key_id = '{key}' }}\n{more}");
+        let text = format!("shared_s3 = {{ {s3}, access_key_id = '{key}' }}\n{more}");
         let settings: config::Depot = toml::from_str(&text).unwrap();
         assert!(!format!("{settings:?}").contains("hush"));
         Archive::new(&settings, 1).err().map(|error| error.to_string()).unwrap_or_default()
     };
     assert_eq!(problem("id", ""), "");
-    assert!(problem("", "").contains("depot.log_s3.access_key_id"));
-    assert!(problem("id", "log_dir = '/logs'").contains("not both"));
-    assert!(toml::from_str::<config::Depot>("log_s3 = { bucket = 'b' }").is_err());
+    assert!(problem("", "").contains("depot.shared_s3.access_key_id"));
+    assert!(problem("id", "shared_dir = '/logs'").contains("not both"));
+    assert!(toml::from_str::<config::Depot>("shared_s3 = { bucket = 'b' }").is_err());
 }
 
 /// What the depot should hold after a deposit of results: containers and blocks, oldest first.

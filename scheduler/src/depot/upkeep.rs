@@ -67,7 +67,8 @@ impl Depot {
 
     /// A blob is in the index before it stops arriving, so this order of looking misses none.
     async fn sweep_among(self: &Arc<Self>, mut blobs: Vec<Blob>) -> Result<()> {
-        blobs.retain(|&blob| !self.arrivals.has(blob));
+        // A later run is that of a scheduler which has taken over from this one.
+        blobs.retain(|&blob| blob.run <= self.arrivals.run && !self.arrivals.has(blob));
         let leftovers = self.blocking(|depot| Ok(depot.store.leftovers(blobs)?)).await?;
         self.discard(leftovers).await;
         Ok(())

@@ -40,7 +40,7 @@ impl Administration for Service {
         let (whom, until) =
             (if request.gateway { "gateways" } else { "nodes" }, Timestamp(expires_micros));
         self.audit(&caller, &format!("invited {whom} until {until}, with serial {serial}")).await?;
-        let servers = authority.servers();
+        let servers = self.servers();
         Ok(Response::new(v1::InviteResponse {
             token,
             servers,
@@ -60,7 +60,7 @@ impl Administration for Service {
         let (authority, material) = (&self.access.authority, self.access.authority.material()?);
         let mut issued = v1::IssueCredentialResponse {
             authority_pem: material.authority_pem.clone(),
-            servers: authority.servers(),
+            servers: self.servers(),
             ..Default::default()
         };
         let what = if request.request_pem.is_empty() {

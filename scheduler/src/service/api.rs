@@ -15,6 +15,7 @@ use crate::{
     access::{self, Caller},
     cluster::{Answer, Event, Kill},
     rm::Size,
+    roster::Roster,
 };
 
 const MAX_REASON: usize = 1024;
@@ -228,11 +229,11 @@ impl Scheduler for Service {
         &self,
         request: Request<v1::GetClusterRequest>,
     ) -> Reply<v1::GetClusterResponse> {
-        let socket = || self.config.socket.display().to_string();
+        let Roster { leader, standbys } = self.roster.borrow().clone();
         Ok(Response::new(v1::GetClusterResponse {
             is_leader: true,
-            leader: self.config.advertise.0.first().map_or_else(socket, ToString::to_string),
-            standbys: Vec::new(),
+            leader: self.access.authority.servers().into_iter().next().unwrap_or(leader),
+            standbys,
             epoch: self.epoch,
             version: env!("CARGO_PKG_VERSION").into(),
             clock_micros: Timestamp::now().0,

@@ -14,7 +14,7 @@ use crate::{
     access::{Caller, NodeCaller},
     cluster::Cluster,
     depot::{DepotError, Label, Reader},
-    store::Thing,
+    store::{StoreError, Thing},
 };
 
 impl From<DepotError> for Status {
@@ -23,7 +23,7 @@ impl From<DepotError> for Status {
             DepotError::Quota { .. } | DepotError::Reserve(_) => Code::ResourceExhausted,
             DepotError::Refused(_) => Code::InvalidArgument,
             DepotError::Damaged(_) => Code::DataLoss,
-            DepotError::Stopping => Code::Unavailable,
+            DepotError::Stopping | DepotError::Store(StoreError::Deposed) => Code::Unavailable,
             _ => Code::Internal,
         };
         Self::new(code, text::line(&error.to_string()))
@@ -130,7 +130,10 @@ impl Service {
     /// An upload that turns out to be damaged is dropped, so that it fails only this once.
     pub(super) async fn feed_upload(self, upload: Thing, feed: Feed<v1::Chunk>) -> Result<()> {
         let gone = |why| Status::data_loss(format!("{why}: submit the job again"));
-        let reader = self.depot.open(&upload, b"", 0).await?;
+        let reader = match self.depot.open(&upload, b"", 0).await {
+            Err(DepotError::Damaged(_)) => None,
+            opened => opened?,
+        };
         let mut reader = reader.ok_or_else(|| gone("the scheduler no longer has it".into()))?;
         while !reader.is_done() {
             let data;

@@ -49,7 +49,7 @@ pub struct ListenError {
 }
 
 pub struct Listeners {
-    unix: UnixListener,
+    pub unix: UnixListener,
     tcp: Option<TcpListener>,
     _name: SocketName,
 }

@@ -28,7 +28,7 @@ mod tasks;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use heddle_proto::{Timestamp, text};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status};
 
@@ -44,6 +44,7 @@ use crate::{
     cluster::{Cluster, Event, Past},
     depot::Depot,
     reload::Reloader,
+    roster::Roster,
     store::{Store, StoreError, Writer},
 };
 
@@ -63,6 +64,7 @@ pub struct Service {
     store: Store,
     depot: Arc<Depot>,
     reloader: Reloader,
+    roster: watch::Receiver<Roster>,
     lineage: u64,
     epoch: u32,
 }
@@ -74,6 +76,7 @@ impl Service {
         store: Store,
         writer: Writer,
         reloader: Reloader,
+        roster: watch::Receiver<Roster>,
     ) -> Result<Self, Error> {
         let (run, epoch, lineage) = (past.start, past.epoch, store.lineage()?);
         let board = Board::default();
@@ -91,6 +94,7 @@ impl Service {
             tokens: Arc::default(),
             store,
             reloader,
+            roster,
             lineage,
             epoch,
         })
@@ -120,6 +124,13 @@ impl Service {
         let _ = self.hub.settled().await;
         let nodes = self.hub.inspect(|cluster| cluster.connected_nodes().count());
         format!("nodes: {nodes}, applications: {}", self.hub.board.count())
+    }
+
+    /// Where nodes and remote users are told to connect: here, and wherever a standby may lead.
+    fn servers(&self) -> Vec<String> {
+        let mut servers = self.access.authority.servers();
+        servers.extend_from_slice(&self.roster.borrow().standbys);
+        servers
     }
 
     async fn read<T: Send + 'static>(

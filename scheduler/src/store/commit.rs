@@ -12,6 +12,7 @@ use super::{
     PRUNE_STEP, Result, Store,
     applications::Applications,
     jobs::Jobs,
+    journal::Entry,
     records::Records,
     tables::{CONTAINERS, Cbor, ContainerKey, SHELVES, container_key, encode},
 };
@@ -47,22 +48,11 @@ impl Store {
     /// more that is due for removal.
     pub(super) fn commit(&self, changes: &[Change], now: Timestamp) -> Result<bool> {
         let transaction = self.database.begin_write()?;
-        let mut books = Books::open(&transaction)?;
-        for change in changes {
-            match change {
-                Change::Core(write) => books.write(write, &self.config, now)?,
-                Change::Shelve { shelf, key, value } => {
-                    books.shelve(shelf, key, value.as_ref().map(|value| &value[..]))?;
-                }
-            }
-        }
-        let most = changes.len() + PRUNE_STEP;
-        let pruned = books.prune(&self.config, now, most)?;
-        drop(books);
+        let pruned = Books::open(&transaction)?.apply(changes, &self.config, now)?;
         if pruned > 0 || !changes.is_empty() {
-            transaction.commit()?;
+            self.conclude(transaction, Entry::Commit { at: now.0, changes })?;
         }
-        Ok(pruned >= most)
+        Ok(pruned >= changes.len() + PRUNE_STEP)
     }
 }
 
@@ -92,6 +82,19 @@ impl<'t> Books<'t> {
             past.drains.push(ciborium::from_reader(entry?.1.value())?);
         }
         Ok(past)
+    }
+
+    /// Returns how much retention removed.
+    pub fn apply(&mut self, changes: &[Change], config: &Config, now: Timestamp) -> Result<usize> {
+        for change in changes {
+            match change {
+                Change::Core(write) => self.write(write, config, now)?,
+                Change::Shelve { shelf, key, value } => {
+                    self.shelve(shelf, key, value.as_ref().map(|value| &value[..]))?;
+                }
+            }
+        }
+        self.prune(config, now, changes.len() + PRUNE_STEP)
     }
 
     fn write(&mut self, write: &Write, config: &Config, now: Timestamp) -> Result<()> {

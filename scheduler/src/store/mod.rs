@@ -6,8 +6,12 @@ mod applications;
 mod chains;
 mod commit;
 mod jobs;
+#[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "failover uses it"))]
+mod journal;
 mod query;
 mod records;
+#[cfg(test)]
+mod replay_tests;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -25,14 +29,21 @@ use std::{
 };
 
 use heddle_proto::{Timestamp, audit::Flaw};
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, backends::FileBackend};
+use redb::{
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction,
+    backends::FileBackend,
+};
 
 use commit::Books;
 pub use commit::Change;
+pub use journal::Journal;
+#[cfg(feature = "etcd")]
+pub use journal::Mark;
+use journal::{Entry, JOURNAL};
 pub use query::Cursor;
 use tables::{COUNTERS, Counters, SHELVES};
 pub use things::{Blob, Kind, Part, Thing};
-pub use writer::Writer;
+pub use writer::{Commits, Writer};
 
 use crate::{Config, cluster::Past};
 
@@ -61,6 +72,8 @@ pub enum StoreError {
     Message(#[from] prost::DecodeError),
     #[error("a stored record is damaged: {0}")]
     Record(#[from] Flaw),
+    #[error("this scheduler no longer leads")]
+    Deposed,
     #[error(transparent)]
     Database(Box<redb::Error>),
 }
@@ -83,6 +96,7 @@ type Result<T> = std::result::Result<T, StoreError>;
 pub struct Store {
     database: Arc<Database>,
     config: Arc<Config>,
+    journal: Option<Arc<dyn Journal>>,
 }
 
 impl Store {
@@ -98,31 +112,19 @@ impl Store {
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .create_with_backend(FileBackend::new(file))?;
-        Ok(Self { database: Arc::new(database), config: Arc::new(config.clone()) })
+        Ok(Self { database: Arc::new(database), config: Arc::new(config.clone()), journal: None })
     }
 
     /// Begins a new run of the scheduler. This comes before any other call.
     pub fn restart(&self, now: Timestamp) -> Result<Past> {
         let transaction = self.database.begin_write()?;
-        let mut counters = transaction.open_table(COUNTERS)?;
-        let version = counters.value("version")?;
-        if version > VERSION {
-            return Err(StoreError::TooNew(version));
+        let (start, epoch) = begin_run(&transaction, now, VERSION)?;
+        if self.journal.is_none() {
+            // From here on it has a history of its own.
+            transaction.open_table(COUNTERS)?.remove(JOURNAL)?;
         }
-        let start = (now.0 / 1000).max(counters.value("start")? + 1);
-        let epoch = counters.value("starts")?;
-        for (name, value) in [("version", VERSION), ("start", start), ("starts", epoch + 1)] {
-            counters.insert(name, value)?;
-        }
-        for name in ["identity", "lineage"] {
-            if counters.value(name)? == 0 {
-                counters.insert(name, RandomState::new().hash_one(now.0) | 1)?;
-            }
-        }
-        drop(counters);
-        tables::create_all(&transaction)?;
-        let past = Past { start, epoch: epoch as u32, ..Books::open(&transaction)?.past()? };
-        transaction.commit()?;
+        let past = Past { start, epoch, ..Books::open(&transaction)?.past()? };
+        self.conclude(transaction, Entry::Restart { at: now.0, version: VERSION })?;
         Ok(past)
     }
 
@@ -148,6 +150,7 @@ impl Store {
         let transaction = self.database.begin_write()?;
         let mut counters = transaction.open_table(COUNTERS)?;
         counters.remove("lineage")?;
+        counters.remove(JOURNAL)?;
         tables::count(&mut counters, "starts", EPOCHS_SKIPPED)?;
         drop(counters);
         Ok(transaction.commit()?)
@@ -169,4 +172,30 @@ impl Store {
     fn snapshot(&self) -> Result<ReadTransaction> {
         Ok(self.database.begin_read()?)
     }
+}
+
+/// Makes a store fit to be written in format `version`, and gives it what a new one lacks.
+fn prepare(transaction: &WriteTransaction, version: u64) -> Result<()> {
+    let mut counters = transaction.open_table(COUNTERS)?;
+    let newest = counters.value("version")?.max(version);
+    if newest > VERSION {
+        return Err(StoreError::TooNew(newest));
+    }
+    counters.insert("version", version)?;
+    for name in ["identity", "lineage"] {
+        if counters.value(name)? == 0 {
+            counters.insert(name, RandomState::new().hash_one(name) | 1)?;
+        }
+    }
+    drop(counters);
+    tables::create_all(transaction)
+}
+
+/// Gives the run's start and its epoch.
+fn begin_run(transaction: &WriteTransaction, now: Timestamp, version: u64) -> Result<(u64, u32)> {
+    prepare(transaction, version)?;
+    let mut counters = transaction.open_table(COUNTERS)?;
+    let start = (now.0 / 1000).max(counters.value("start")? + 1);
+    counters.insert("start", start)?;
+    Ok((start, (tables::count(&mut counters, "starts", 1)? - 1) as u32))
 }

@@ -48,6 +48,16 @@ macro_rules! tables {
             })+
             Ok(())
         }
+
+        #[cfg(test)]
+        pub fn dump(from: &ReadTransaction) -> Result<Vec<String>> {
+            let mut rows = Vec::new();
+            $(for entry in from.open_table($table)?.iter()? {
+                let (key, value) = entry?;
+                rows.push(format!("{} {:?} {:?}", $name, key.value(), value.value()));
+            })+
+            Ok(rows)
+        }
     };
 }
 

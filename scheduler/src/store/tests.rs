@@ -24,13 +24,17 @@ fn open(config: &Config) -> Store {
     open_in(&TempDir::new().unwrap(), config).unwrap().0
 }
 
-fn ended(sequence: u32) -> Application {
+pub(super) fn ended(sequence: u32) -> Application {
     let end = End { at: START, exit: Some((Cause::Exited, ExitStatus(0))) };
     Application { end: Some(end), ..application(sequence) }
 }
 
 /// Node `a`'s records of these containers, which all exited with `code`.
-fn chain(mut head: Head, containers: impl Iterator<Item = u32>, code: i32) -> Vec<Sealed> {
+pub(super) fn chain(
+    mut head: Head,
+    containers: impl Iterator<Item = u32>,
+    code: i32,
+) -> Vec<Sealed> {
     let seal = |n| {
         let sealed = Sealed::new(record(container(n), "a", code), &head, 1);
         head = sealed.head();
@@ -39,11 +43,11 @@ fn chain(mut head: Head, containers: impl Iterator<Item = u32>, code: i32) -> Ve
     containers.map(seal).collect()
 }
 
-fn stored(author: Option<heddle_proto::NodeName>, sealed: &Sealed) -> Write {
+pub(super) fn stored(author: Option<heddle_proto::NodeName>, sealed: &Sealed) -> Write {
     Write::Record { author, sealed: sealed.clone().into(), ends: false }
 }
 
-fn placed(sequence: u32) -> Container {
+pub(super) fn placed(sequence: u32) -> Container {
     Container {
         id: container(sequence),
         ask: 0,

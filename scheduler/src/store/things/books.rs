@@ -3,7 +3,7 @@
 use heddle_proto::{Bytes, Timestamp};
 use redb::{ReadableTable, Table, WriteTransaction};
 
-use super::{Blob, Part, Thing};
+use super::{Blob, Part, Step, Thing};
 use crate::store::{
     Result,
     tables::{Account, BLOBS, BY_USE, BlobKey, PARTS, PartKey, PartValue, THINGS, ThingKey, USAGE},
@@ -47,7 +47,8 @@ pub struct Things<'t> {
     pub usage: Table<'t, Account, u64>,
     pub parts: Table<'t, PartKey, PartValue>,
     blobs: Table<'t, BlobKey, ()>,
-    pub freed: Vec<Blob>,
+    freed: Vec<Blob>,
+    steps: Vec<Step>,
 }
 
 impl<'t> Things<'t> {
@@ -59,7 +60,13 @@ impl<'t> Things<'t> {
             parts: transaction.open_table(PARTS)?,
             blobs: transaction.open_table(BLOBS)?,
             freed: Vec::new(),
+            steps: Vec::new(),
         })
+    }
+
+    /// Gives the blobs that it has let go of, and what it has done.
+    pub fn close(self) -> (Vec<Blob>, Vec<Step>) {
+        (self.freed, self.steps)
     }
 
     fn usage(&self, account: (u8, &str)) -> Result<u64> {
@@ -93,10 +100,13 @@ impl<'t> Things<'t> {
     }
 
     pub fn renew(&mut self, thing: &Thing, now: Timestamp) -> Result<()> {
-        self.unbook(thing)?.map_or(Ok(()), |(owner, charge)| self.book(thing, &owner, charge, now))
+        let Some((owner, charge)) = self.unbook(thing)? else { return Ok(()) };
+        self.steps.push(Step::Renew(thing.clone(), now.0));
+        self.book(thing, &owner, charge, now)
     }
 
     pub fn add(&mut self, thing: &Thing, owner: &str, new: &Part, now: Timestamp) -> Result<()> {
+        self.steps.push(Step::Add(thing.clone(), owner.into(), new.clone(), now.0));
         let key = thing.key()?;
         let place = (&*key, &*new.name, new.offset);
         let replaced = parts_from(&self.parts, place, |name| name == new.name)?;
@@ -108,6 +118,7 @@ impl<'t> Things<'t> {
     }
 
     pub fn remove(&mut self, thing: &Thing) -> Result<()> {
+        self.steps.push(Step::Remove(thing.clone()));
         let key = thing.key()?;
         self.drop_parts(&key, parts_from(&self.parts, (&key, b"", 0), |_| true)?)?;
         self.unbook(thing).map(drop)

@@ -3,18 +3,22 @@
 //! A change returns the blobs that it has let go of, for the caller to delete.
 
 mod books;
+#[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "failover uses it"))]
+mod copying;
 
 use std::collections::BTreeMap;
 
 use heddle_proto::{Bytes, ContainerId, Timestamp, UserName};
-use redb::{Durability, ReadableTable};
+use redb::{Durability, ReadableTable, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
 use books::{Things, part_at, parts_from};
+pub(super) use copying::{Step, replay};
 
 use super::{
     PRUNE_STEP, Result, Store,
     applications::Applications,
+    journal::Entry,
     tables::{BLOBS, BlobKey, PARTS},
 };
 
@@ -44,7 +48,7 @@ pub enum Kind {
 }
 
 /// One stored file. No name is ever used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Blob {
     pub archived: bool,
     pub run: u64,
@@ -52,7 +56,7 @@ pub struct Blob {
 }
 
 /// A range of one of a thing's files. Only logs have more than one, or give it a name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub name: Vec<u8>,
     pub offset: u64,
@@ -109,8 +113,8 @@ impl Store {
         if !things.make_room(account, quota, |other| other != thing && !in_use(other))? {
             return Ok(None);
         }
-        let freed = { things }.freed;
-        transaction.commit()?;
+        let (freed, steps) = things.close();
+        self.conclude_steps(transaction, steps)?;
         Ok(Some(freed))
     }
 
@@ -125,8 +129,8 @@ impl Store {
             part_at(&things.parts, (&thing.key()?, b"", 0))
         };
         let parts = used.iter().map(renew).collect::<Result<_>>()?;
-        drop(things);
-        transaction.commit()?;
+        let (_, steps) = things.close();
+        self.conclude_steps(transaction, steps)?;
         Ok(parts)
     }
 
@@ -134,8 +138,8 @@ impl Store {
         let transaction = self.database.begin_write()?;
         let mut things = Things::open(&transaction)?;
         things.remove(thing)?;
-        let freed = { things }.freed;
-        transaction.commit()?;
+        let (freed, steps) = things.close();
+        self.conclude_steps(transaction, steps)?;
         Ok(freed)
     }
 
@@ -173,9 +177,13 @@ impl Store {
             }
         }
         drop(applications);
-        let freed = { things }.freed;
-        transaction.commit()?;
+        let (freed, steps) = things.close();
+        self.conclude_steps(transaction, steps)?;
         Ok(Some(freed))
+    }
+
+    fn conclude_steps(&self, transaction: WriteTransaction, steps: Vec<Step>) -> Result<()> {
+        if steps.is_empty() { Ok(()) } else { self.conclude(transaction, Entry::Things(steps)) }
     }
 
     pub fn part_at(&self, thing: &Thing, name: &[u8], offset: u64) -> Result<Option<Part>> {

@@ -10,6 +10,7 @@ mod causes;
 mod commands;
 mod daemons;
 mod evidence;
+mod failover;
 mod files;
 mod isolation;
 mod killing;
@@ -63,6 +64,7 @@ fn main() -> ExitCode {
         sharing::cases,
         reuse::cases,
         secure::cases,
+        failover::cases,
     ];
     let (alone, together): (Vec<_>, _) =
         topics.iter().flat_map(|cases| cases()).partition(|case| case.alone);

@@ -69,7 +69,11 @@ fn logs_outlive_their_node() {
 fn logs_can_be_kept_in_a_shared_directory() {
     let cluster = Cluster::unstarted(Mode::Root);
     sh(cluster.shared(""), "mkdir -m 700 logs");
-    cluster.share("scheduler.toml", format!("depot.log_dir = {:?}", cluster.shared("logs")), 0o644);
+    cluster.share(
+        "scheduler.toml",
+        format!("depot.shared_dir = {:?}", cluster.shared("logs")),
+        0o644,
+    );
     cluster.start_daemons();
     assert_logs_outlive_their_node(&cluster);
     // Uncompressed, they come to 11 MB.
@@ -80,7 +84,7 @@ fn logs_can_be_kept_in_a_shared_directory() {
 fn logs_can_be_kept_in_s3() {
     let s3 = S3::start();
     let scheduler = format!(
-        "[depot.log_s3]\nbucket = 'closed'\nprefix = 'logs'\nendpoint = '{}'\n\
+        "[depot.shared_s3]\nbucket = 'closed'\nprefix = 'logs'\nendpoint = '{}'\n\
          access_key_id = '{}'\nsecret_access_key = '{}'",
         S3::ENDPOINT,
         S3::KEY_ID,
