@@ -51,9 +51,10 @@ impl Cluster {
         }
         self.check_bulk(&request.submitter, &spec)?;
         if request.kind.has_tasks() {
-            self.admit_job(&mut request, &spec)?;
+            self.admit_job(&mut request)?;
         }
         self.admit(&mut request)?;
+        self.cap_memory(&mut request)?;
         let (id, size) = (self.next_application, self.size_for(&request));
         self.next_application.sequence += 1;
         self.effects.answer = Answer::Submitted(id);

@@ -1,9 +1,10 @@
 //! Which queue a submission goes to, and whether it and its requests are taken.
 
-use heddle_proto::v1;
+use heddle_proto::{Bytes, v1};
 
 use super::{
     Refusal, ResourceManager, Size, Who,
+    amount::MEMORY,
     queues::Queue,
     settings::{DEFAULT_QUEUE, Portion},
     slab::AccountId,
@@ -66,6 +67,19 @@ impl ResourceManager {
         let exact = self.paths.get(name.strip_prefix("root.").unwrap_or(name));
         let queue = exact.map(|&id| &self.tree.queues[id]).or_else(|| self.leaf_called(name));
         queue.map(|queue| queue.path.as_str()).ok_or_else(|| self.no_queue(name))
+    }
+
+    /// The most memory that such a container could be given in a queue. `None` if no node takes it.
+    pub fn most_memory(&self, queue: &str, asked: &Size, label: &str) -> Option<Bytes> {
+        let (need, grain) = (self.dimensions.need(&self.size_for(asked)), self.grain()[MEMORY]);
+        let serving = self.nodes.iter().filter(|(id, _)| self.nodes.serves(*id, label));
+        let holders = serving.filter_map(|(_, node)| node.offered()).filter(|&it| need.fits_in(it));
+        let largest = holders.map(|capacity| capacity[MEMORY]).max()?;
+        let account = self.paths.get(queue).map(|&id| self.tree.queues[id].account);
+        let above = account.into_iter().flat_map(|account| self.queues_above(account));
+        // A request is rounded up, and must still be under each ceiling.
+        let ceilings = above.filter_map(|queue| Some(queue.ceiling?[MEMORY] / grain * grain));
+        Some(Bytes(ceilings.fold(largest, u64::min)).min(self.largest().memory))
     }
 
     /// Whether someone may see and kill all that is in a queue.

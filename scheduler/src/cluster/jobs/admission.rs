@@ -4,7 +4,7 @@ use heddle_proto::{ApplicationId, Bytes, Resources, UserName, text, v1};
 use prost::Message;
 
 use crate::{
-    cluster::{Application, Cluster, Kind, Refusal, Request, Spec},
+    cluster::{Application, Cluster, Kind, Refusal, Request},
     rm,
 };
 
@@ -14,11 +14,7 @@ const BACKLOGS_PER_SUBMITTER: f64 = 16.0;
 const SMALL_BACKLOG: u64 = 64 << 10;
 
 impl Cluster {
-    pub(in crate::cluster) fn admit_job(
-        &self,
-        request: &mut Request,
-        _: &Spec,
-    ) -> Result<(), Refusal> {
+    pub(in crate::cluster) fn admit_job(&self, request: &mut Request) -> Result<(), Refusal> {
         let Kind::Job(options) = &request.kind else {
             let taken =
                 self.session_of(request, &request.name).filter(|_| !request.name.is_empty());
@@ -44,16 +40,29 @@ impl Cluster {
                 request.place = session.request.place.clone();
             }
         }
-        if let largest @ 1.. = self.rm.largest().memory.0 {
-            options.max_memory_bytes = options.max_memory_bytes.min(largest);
+        request.kind = Kind::Job(options.into());
+        Ok(())
+    }
+
+    /// Lowers what a job's tasks may be raised to, so that none waits for what cannot be granted.
+    pub(in crate::cluster) fn cap_memory(&self, request: &mut Request) -> Result<(), Refusal> {
+        let Kind::Job(options) = &request.kind else { return Ok(()) };
+        let cap @ Bytes(1..) = Bytes(options.max_memory_bytes) else { return Ok(()) };
+        let Request { asked, counts, queue, place, .. } = &*request;
+        let size =
+            |memory| rm::Size::from_wire(Some(Resources { memory, ..*asked }.into()), counts);
+        let first = if asked.memory.0 > 0 { asked.memory } else { self.size_for(request).memory };
+        if cap < first {
+            return Err(Refusal::Invalid(format!(
+                "the cap of {cap} is below the {first} that tasks begin with: lower --mem"
+            )));
         }
-        let raised = Resources { memory: Bytes(options.max_memory_bytes), ..request.asked };
-        if options.max_memory_bytes > 0
-            && let Err(refusal @ rm::Refusal::Forbidden(_)) =
-                self.rm.check(&request.queue, &raised.into(), &request.place)
-        {
+        let most = self.rm.most_memory(queue, &size(asked.memory), &place.label);
+        let cap = cap.min(most.unwrap_or(cap));
+        if let Err(refusal @ rm::Refusal::Forbidden(_)) = self.rm.check(queue, &size(cap), place) {
             return Err(refusal.into());
         }
+        let options = v1::JobOptions { max_memory_bytes: cap.0, ..v1::JobOptions::clone(options) };
         request.kind = Kind::Job(options.into());
         Ok(())
     }

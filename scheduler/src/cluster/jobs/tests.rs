@@ -5,7 +5,7 @@ use crate::cluster::{
     Event, Report, Request,
     tests::{
         bench::{Bench, NODE, SMALL},
-        request, user,
+        request, size, user,
     },
 };
 
@@ -76,6 +76,22 @@ fn a_sessions_jobs_end_apart_and_keep_their_uploads_until_then() {
     assert_eq!((view.state(), view.job.unwrap().containers), (ApplicationState::Finished, 1));
     assert_eq!(needed(&bench), [false, false]);
     assert_eq!(bench.view(owner).job.unwrap().containers, 2);
+}
+
+#[test]
+fn a_task_is_raised_only_to_memory_that_it_can_be_granted() {
+    let cap = |settings: &str, cpus, mib: u64| {
+        let mut bench = Bench::new(settings);
+        bench.join("wide", size(512, 4), &[]);
+        bench.join("deep", size(4096, 1), &[]);
+        let options = v1::JobOptions { max_memory_bytes: mib << 20, ..Default::default() };
+        let id = bench.submit(request("alice", size(128, cpus), Kind::Job(options.into()))).ok()?;
+        let Kind::Job(options) = &bench.shown[&id].request.kind else { panic!() };
+        Some(options.max_memory_bytes >> 20)
+    };
+    assert_eq!([cap("", 1, 1000), cap("", 1, 9000), cap("", 2, 9000)], [1000, 4096, 512].map(Some));
+    assert_eq!(cap("[queues.default]\nceiling = { memory = '300M' }", 1, 9000), Some(288));
+    assert_eq!(cap("", 1, 64), None);
 }
 
 #[test]
