@@ -68,9 +68,10 @@ async fn of_tasks(client: &Client, job: &str, dir: PathBuf) -> Result<ExitCode> 
             harvest.gather(client, result).await;
         }
     }
-    ensure!(
-        harvest.count > 0 || !harvest.is_whole,
-        "{job} has no results: only what --output matches is kept"
-    );
+    let advice = match results.job.ended_micros {
+        0 => " yet: `heddle wait` for it",
+        _ => ": only what --output matches is kept",
+    };
+    ensure!(!harvest.is_barren(), "{job} has no results{advice}");
     Ok(if harvest.is_whole { ExitCode::SUCCESS } else { FAILED.into() })
 }

@@ -2,15 +2,18 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, process::ExitCode};
 
-use anyhow::Result;
-use heddle_proto::{Bytes, v1};
+use anyhow::{Result, ensure};
+use heddle_proto::{
+    Bytes,
+    v1::{self, ApplicationKind},
+};
 use serde_json::json;
 
 use crate::{
     FAILED,
     client::{Client, Server, Target},
     cluster::Need,
-    console,
+    console, map,
     report::Table,
     stream::{Log, Relay},
 };
@@ -24,7 +27,8 @@ use crate::{
   heddle logs --list last; heddle logs --file gc/0.log last
 
 By default the job's stdout goes to your stdout, and its stderr to your stderr. Its log files are
-those that it writes in $LOG_DIRS. All of them can still be read after its node is gone.")]
+those that it writes in $LOG_DIRS. All of them can still be read after its node is gone.
+For a job of tasks it prints the output of each attempt that has ended.")]
 pub struct Logs {
     /// An application, a container, or `last`
     id: Target,
@@ -55,6 +59,18 @@ impl Logs {
     pub async fn execute(self, server: &Server) -> Result<ExitCode> {
         let client = &Client::connect(server, Need::Scheduler).await?;
         let target = &client.pin(self.id).await?;
+        if let Ok(whole @ Target::Application(_)) = target.parse()
+            && let (Some(application), _) = client.explain(whole).await?
+            && let kind @ (ApplicationKind::Job | ApplicationKind::Session) = application.kind()
+        {
+            let is_plain = !self.list && self.tail.is_none() && self.only().is_none();
+            ensure!(
+                kind == ApplicationKind::Job && is_plain,
+                "{target} has logs in each container: name one that `heddle why {target}` lists"
+            );
+            let is_whole = map::print_attempts(client, target, self.follow).await?;
+            return Ok(if is_whole { ExitCode::SUCCESS } else { FAILED.into() });
+        }
         let mut files = Vec::new();
         if self.list || self.tail.is_some() {
             let request = v1::ListLogsRequest { target: target.clone() };

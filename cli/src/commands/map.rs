@@ -1,21 +1,21 @@
 //! `heddle map`
 
 use std::{
+    cell::Cell,
     ffi::OsString,
     fs::File,
     future::pending,
     io::{self, IsTerminal, Read},
-    num::NonZeroU32,
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::value_parser;
 use heddle_proto::{
     Bytes,
-    v1::{self, TaskOutcome, submit_request::Kind},
+    v1::{self, submit_request::Kind},
 };
-use tokio::sync::SetOnce;
 
 use super::{values, work::Work};
 use crate::{
@@ -23,8 +23,7 @@ use crate::{
     client::{Client, Server, Target},
     cluster::Need,
     console,
-    map::{self, Array, Follower, Items, Results},
-    report::Attempt,
+    map::{self, Array, Earlier, Follower, Items},
     stream,
 };
 
@@ -47,18 +46,24 @@ Heddle's own errors.")]
 pub struct Map {
     #[command(flatten)]
     source: Source,
+    /// Only the items that failed in this earlier job, or in `last`. With that job's --array or
+    /// --each-line, all that did not succeed
+    #[arg(long, value_name = "ID")]
+    failed: Option<Target>,
     /// Items end in a NUL byte, as from `find -print0`
-    #[arg(short = '0', long, conflicts_with_all = ["array", "failed"])]
+    #[arg(short = '0', long, conflicts_with = "array")]
     null: bool,
     /// The most tasks at once [default: as many as there is room for]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    slots: Option<NonZeroU32>,
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    slots: Option<u32>,
     /// Give every task a fresh container
     #[arg(long)]
     no_reuse: bool,
     /// Retire a container after so many tasks [default: no limit]
     #[arg(long, value_name = "N", allow_hyphen_values = true, conflicts_with = "no_reuse")]
-    max_tasks: Option<NonZeroU32>,
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    max_tasks: Option<u32>,
     /// Use the warm containers of this session, by id or name [default: containers of its own]
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
@@ -98,9 +103,6 @@ struct Source {
     /// An item for each line that is not blank; - is stdin [default: stdin]
     #[arg(long, value_name = "FILE")]
     each_line: Option<PathBuf>,
-    /// The items of the tasks that failed in an earlier job, or in `last`
-    #[arg(long, value_name = "ID")]
-    failed: Option<Target>,
 }
 
 impl Map {
@@ -108,26 +110,31 @@ impl Map {
         let options = v1::JobOptions {
             session: self.session.unwrap_or_default(),
             worker: self.worker,
-            slots: self.slots.map_or(0, u32::from),
+            slots: self.slots.unwrap_or(0),
             retries: self.retries,
             max_failures: self.max_failures,
             max_memory_bytes: self.max_mem.unwrap_or_default().0,
             never_rerun: self.never_rerun,
-            tasks_per_container: self.max_tasks.map_or(self.no_reuse.into(), u32::from),
+            tasks_per_container: self.max_tasks.unwrap_or(self.no_reuse.into()),
         };
-        let (earlier, items) = (self.source.failed, self.source.open(self.null)?);
+        let is_given = self.source.array.is_some() || self.source.each_line.is_some();
+        let items = (is_given || self.failed.is_none()).then(|| self.source.open(self.null));
+        let items = items.transpose()?;
         let (output_dir, files) = (self.work.output_dir(self.detach)?, self.work.inputs.per_task());
         let (mut request, uploads) = self.work.request(self.command, self.detach).await?;
         request.kind = Some(Kind::Job(options));
         let client = &Client::connect(server, Need::Everything).await?;
-        let items = match earlier {
-            Some(job) => failed_items(client, job).await?,
-            None => items,
+        let items = match (self.failed, items) {
+            (Some(job), None) => Earlier::read(client, job).await?.failed(),
+            (Some(job), Some(all)) => {
+                Earlier::read(client, job).await?.rest_of(all, !files.is_empty())?
+            }
+            (None, items) => items.context("there are no items")?,
         };
         let work = async |job: &str| {
-            let skipped = SetOnce::new();
+            let lacks_items = Cell::new(false);
             let feed = async {
-                skipped.set(map::feed(client, job, items, &files).await?)?;
+                map::feed(client, job, items, &files, &lacks_items).await?;
                 if self.detach {
                     return console::print(format_args!("{job}\n")).map(|()| ExitCode::SUCCESS);
                 }
@@ -145,19 +152,17 @@ impl Map {
                 ended = self.follower.follow(client, job, output_dir), if !self.detach => ended?,
                 never = client.keep_local_nodes_up() => never,
             };
-            let lacks_items = code == ExitCode::SUCCESS && skipped.get() > Some(&0);
-            Ok(if lacks_items { FAILED.into() } else { code })
+            Ok(if code == ExitCode::SUCCESS && lacks_items.get() { FAILED.into() } else { code })
         };
         stream::attend(client, &request, &uploads, |_| true, work).await
     }
 }
 
 impl Source {
-    /// Opens a file before anything is submitted. An earlier job's items come later.
+    /// Opens a file before anything is submitted.
     fn open(self, null: bool) -> Result<Items> {
         let (name, from): (_, Box<dyn Read + Send>) = match (self.array, self.each_line) {
             (Some(array), _) => return Ok(Items::Array(array)),
-            _ if self.failed.is_some() => return Ok(Items::List(Vec::new())),
             (_, Some(path)) if path.as_os_str() != "-" => {
                 let name = path.display().to_string();
                 ensure!(!path.is_dir(), "{name} is a directory: try `ls {name}/* | heddle map`");
@@ -174,21 +179,6 @@ impl Source {
         };
         Ok(Items::Stream(name, if null { 0 } else { b'\n' }, from))
     }
-}
-
-async fn failed_items(client: &Client, job: Target) -> Result<Items> {
-    let job = client.pin(job).await?;
-    let (mut results, mut failed) = (Results::new(client, &job, false), Vec::new());
-    while let Some(batch) = results.next().await? {
-        for result in batch.into_iter().filter(|it| it.outcome() == TaskOutcome::Failed) {
-            failed.push((Attempt::of(&result).index, result.item));
-        }
-    }
-    if let Some(unrun @ 1..) = results.job.job.map(|progress| progress.cancelled) {
-        console::note(format_args!("{unrun} more of {job} never ran, and are not among these"));
-    }
-    failed.sort();
-    Ok(Items::List(failed.into_iter().map(|(_, item)| item).collect()))
 }
 
 async fn has_ended(client: &Client, job: &str) -> bool {

@@ -55,7 +55,8 @@ impl PerTask {
             );
             // The command is to find the file where it has been put, not where it came from.
             if is_whole_item(template) && name != item {
-                task.argument = name.clone();
+                let no_option: &[u8] = if name.starts_with(b"-") { b"./" } else { b"" };
+                task.argument = [no_option, &name].concat();
             }
             if let Source::Path(path) = &source
                 && *options == Options::default()
@@ -132,6 +133,9 @@ mod tests {
             (&own.argument[..], &own.files[0].data[..]),
             (&b"a#b {}.txt"[..], &b"small"[..])
         );
+        let dashed = dir.path().join("-rf");
+        fs::write(&dashed, "").unwrap();
+        assert_eq!(task("{}", dashed.as_os_str().as_bytes()).await.unwrap().argument, b"./-rf");
         let remote = task("https://h/{}.csv#in-{}", b"x?y").await.unwrap();
         let resource = &remote.local_resources[0];
         assert_eq!((&*resource.url, &resource.name[..]), ("https://h/x%3Fy.csv", &b"in-x?y"[..]));

@@ -1,6 +1,6 @@
 //! Turns items into tasks as they are read, and sends those in batches.
 
-use std::thread;
+use std::{cell::Cell, thread};
 
 use anyhow::Result;
 use heddle_proto::{text, v1};
@@ -17,19 +17,26 @@ use crate::{
 const BATCH_TASKS: usize = 4096;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// Closes the job whatever happens to the input. Returns how many items could not become tasks.
-pub async fn feed(client: &Client, job: &str, items: Items, files: &PerTask) -> Result<u64> {
+/// Closes the job whatever happens to the input. `lacks_items` is set if any could not become a
+/// task: the job's end may be heard of before this returns.
+pub async fn feed(
+    client: &Client,
+    job: &str,
+    items: Items,
+    files: &PerTask,
+    lacks_items: &Cell<bool>,
+) -> Result<()> {
     let mut batch = Batch::new(client, job);
     if let Items::Array(array) = &items
         && let Some(range) = array.as_range().filter(|_| files.is_empty())
     {
         (batch.request.range, batch.request.close) = (Some(range), true);
-        return batch.send().await.map(|()| 0);
+        return batch.send().await;
     }
-    let (mut groups, mut skipped) = (read(items), 0);
-    let mut skip = |problem: String| {
+    let mut groups = read(items);
+    let skip = |problem: String| {
         console::note(problem);
-        skipped += 1;
+        lacks_items.set(true);
     };
     while let Some(group) = groups.recv().await {
         for item in group.map_err(|error| skip(format!("{error:#}"))).unwrap_or_default() {
@@ -44,7 +51,7 @@ pub async fn feed(client: &Client, job: &str, items: Items, files: &PerTask) -> 
         }
     }
     batch.request.close = true;
-    batch.send().await.map(|()| skipped)
+    batch.send().await
 }
 
 /// On a thread of its own, since a pipe may keep it waiting for as long as it likes.

@@ -3,14 +3,17 @@
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use heddle_proto::v1::{self, FinalStatus, TaskOutcome};
+use heddle_proto::{
+    audit::Record,
+    v1::{self, FinalStatus, TaskOutcome},
+};
 use prost::Message;
 use tonic::Streaming;
 
 use super::output::Printer;
 use crate::{
     FAILED, KILLED,
-    client::{Client, RETRY_PAUSE, is_break},
+    client::{Client, RETRY_PAUSE, Target, is_break},
     console,
     link::refusal,
     progress::Bar,
@@ -91,8 +94,10 @@ impl Follower {
         while let Some(batch) = bar.during(results.next()).await? {
             let mut ready: Vec<_> = batch.into_iter().filter(report::is_final).collect();
             if let Some(harvest) = &mut harvest {
-                for result in &ready {
+                for result in &mut ready {
                     bar.during(harvest.gather(client, result)).await;
+                    // It may have to wait long for its turn.
+                    result.end.iter_mut().for_each(|end| end.results = Vec::new());
                 }
             }
             if self.keep_order {
@@ -102,7 +107,8 @@ impl Follower {
                 printer.add(&result, &mut bar).await?;
                 failures += u64::from(result.outcome() == TaskOutcome::Failed);
                 if result.outcome() == TaskOutcome::Failed && failures <= MAX_NAMED_FAILURES {
-                    printer.note(Attempt::of(&result).sentence());
+                    let record = record_of(client, &result.container).await;
+                    printer.note(Attempt::of(&result).sentence(record.as_ref()));
                 }
             }
             printer.flush(&mut bar).await?;
@@ -112,6 +118,12 @@ impl Follower {
             bar.remark = report::hold_up(&results.job);
         }
         drop(bar);
+        let progress = results.job.job.clone().unwrap_or_default();
+        if progress.closed && progress.tasks == 0 {
+            console::note("there were no items to run");
+        } else if progress.succeeded > 0 && harvest.as_ref().is_some_and(Harvest::is_barren) {
+            console::note("nothing matched --output, in any task");
+        }
         let is_whole = printer.is_whole && harvest.is_none_or(|harvest| harvest.is_whole);
         self.conclude(&results.job, is_whole)
     }
@@ -129,6 +141,24 @@ impl Follower {
             _ => TASKS_FAILED,
         }))
     }
+}
+
+async fn record_of(client: &Client, container: &str) -> Option<Record> {
+    let (_, mut records) = client.explain(Target::Container(container.parse().ok()?)).await.ok()?;
+    records.pop().map(|sealed| sealed.record)
+}
+
+/// The output of every attempt, those that were tried again too. Returns whether it was whole.
+pub async fn print_attempts(client: &Client, job: &str, follow: bool) -> Result<bool> {
+    let mut results = Results::new(client, job, follow);
+    let (mut printer, mut bar) = (Printer::new(client, true), Bar::of_tasks());
+    while let Some(batch) = results.next().await? {
+        for result in &batch {
+            printer.add(result, &mut bar).await?;
+        }
+        printer.flush(&mut bar).await?;
+    }
+    Ok(printer.is_whole)
 }
 
 /// Results that came before their turn.

@@ -4,7 +4,9 @@ mod feed;
 mod follow;
 mod items;
 mod output;
+mod rerun;
 
 pub use feed::feed;
-pub use follow::{Follower, Results};
+pub use follow::{Follower, Results, print_attempts};
 pub use items::{Array, Items};
+pub use rerun::Earlier;

@@ -53,6 +53,12 @@ impl<'a> Printer<'a> {
                 copied => copied?,
             }
         }
+        // Output can be read again from the container's log, but a worker's value cannot.
+        if result.trimmed && self.shows_stdout && std::mem::take(&mut self.is_whole) {
+            self.note(
+                "some results have made room for newer ones, so any workers' values are gone",
+            );
+        }
         if !end.value.is_empty() && self.shows_stdout {
             self.push(if end.failed { Stream::Stderr } else { Stream::Stdout }, &end.value);
             let rest: &[u8] = if end.value.ends_with(b"\n") { b"" } else { b"\n" };

@@ -34,6 +34,7 @@ pub fn reason(record: &Record) -> String {
             limit(record)
         ),
         Cause::ExternalSignal => signalled(record),
+        Cause::Crashed if matches!(record.decided_by, Decider::Agent) => format!("failed{because}"),
         Cause::Crashed => crash(record),
         Cause::Timeout => {
             let timeout = settings.and_then(|settings| settings.timeout);

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     Page, elapsed, lower_case,
     page::{count, quoted},
+    reason,
 };
 
 const MAX_RUNS_SHOWN: usize = 40;
@@ -36,8 +37,6 @@ pub struct Attempt<'a> {
     pub peak_bytes: Option<Bytes>,
     pub cpu_micros: Option<u64>,
     pub left: Option<&'a str>,
-    #[serde(skip)]
-    limit: Bytes,
 }
 
 impl<'a> Attempt<'a> {
@@ -59,22 +58,18 @@ impl<'a> Attempt<'a> {
             peak_bytes: seen.map(|end| Bytes(end.peak_bytes)),
             cpu_micros: seen.map(|end| end.cpu_micros),
             left: seen.and_then(|end| given(&end.left)),
-            limit: Bytes(result.limit_bytes),
         }
     }
 
-    /// How it failed.
-    pub fn sentence(&self) -> String {
+    /// How it failed, by its container's record if that is at hand.
+    pub fn sentence(&self, record: Option<&Record>) -> String {
         let task = named(self.index, self.item.as_deref());
-        let how = match self.cause.unwrap_or_default().parse() {
-            Ok(Cause::Exited) => {
-                return format!("{task} exited with code {}", self.exit_status.unwrap_or(0));
-            }
-            Ok(Cause::MemoryLimit) => format!("passed its memory limit of {}", self.limit),
-            Ok(Cause::Timeout) => "was killed at its timeout".into(),
-            _ => format!("failed ({})", self.cause.unwrap_or("unknown")),
-        };
-        let more = self.container.map(|id| format!(": see `heddle why {id}`"));
+        let has_exited = self.cause.unwrap_or_default().parse() == Ok(Cause::Exited);
+        if has_exited && record.is_none_or(|record| record.rule.is_none()) {
+            return format!("{task} exited with code {}", self.exit_status.unwrap_or(0));
+        }
+        let how = record.map_or(format!("failed ({})", self.cause.unwrap_or("unknown")), reason);
+        let more = self.container.map(|id| format!(". See `heddle why {id}`"));
         format!("{task} {how}{}", more.unwrap_or_default())
     }
 }
@@ -126,7 +121,8 @@ impl<'a> JobSummary<'a> {
 /// Such as `97 of 100 tasks succeeded, 3 failed`.
 pub fn score(progress: &v1::JobProgress) -> String {
     let v1::JobProgress { tasks, succeeded, failed, cancelled, .. } = *progress;
-    let rest = [(failed, "failed"), (cancelled, "did not run")].into_iter().filter(|it| it.0 > 0);
+    let rest =
+        [(failed, "failed"), (cancelled, "did not finish")].into_iter().filter(|it| it.0 > 0);
     let rest: String = rest.map(|(number, what)| format!(", {number} {what}")).collect();
     format!("{succeeded} of {} succeeded{rest}", count(tasks, "task", "tasks"))
 }

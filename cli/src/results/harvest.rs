@@ -22,13 +22,18 @@ pub struct Harvest {
     has_clashed: bool,
     pub is_whole: bool,
     /// How many tasks had files.
-    pub count: u64,
+    count: u64,
 }
 
 impl Harvest {
     pub fn new(dir: PathBuf) -> Self {
         let (taken, hasher) = Default::default();
         Self { dir, taken, hasher, has_clashed: false, is_whole: true, count: 0 }
+    }
+
+    /// Whether no task so far had any file.
+    pub fn is_barren(&self) -> bool {
+        self.count == 0 && self.is_whole
     }
 
     /// One task's trouble is told, and does not stop the others'.

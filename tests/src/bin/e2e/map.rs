@@ -51,6 +51,9 @@ fn items_come_as_people_write_them() {
     cluster.heddle("map --array 08-10,3 -k -- echo {}").exits(0).prints("08\n09\n10\n3\n");
     let nothing = cluster.heddle("map --each-line /dev/null --json -- false");
     nothing.exits(0).json().assert(json!({"succeeded": 0, "failed": 0, "containers": 0}));
+    nothing.mentions(&["no items"]);
+    cluster.heddle("map --array 1 --file missing{} -- true").exits(125).mentions(&["skipped '1'"]);
+    cluster.heddle("map --array 1 --output absent -- true").mentions(&["nothing matched"]);
     cluster.heddle("map --each-line missing -- true").refuses("missing");
 
     // A task runs as soon as its line comes.
@@ -80,11 +83,22 @@ fn failures_are_retried_summed_up_and_rerun() {
     job.exits(1).prints("1 1\n2 2\n3 2\n4 2\n");
     job.mentions(&["task 2 (\"3\") exited with code 1", "2 of 4 tasks succeeded, 2 failed"]);
     assert_eq!(cluster.heddle("tasks last --json").json_lines().len(), 7);
+    assert_eq!(cluster.heddle("logs last").exits(0).out().lines().count(), 7);
     cluster.heddle("map --failed last -k -- echo again {}").exits(0).prints("again 3\nagain 4\n");
 
     let budget = cluster.heddle("map --array 1-500 --slots 1 --max-failures 2 --json -- false");
     Json::parse(&budget.exits(1).out())
         .assert(json!({"succeeded": 0, "failed": 3, "cancelled": 497}));
+
+    let cut_short = "map --array 1-5 --slots 1 --max-failures 0 -- test {} -lt 3";
+    cluster.heddle(cut_short).exits(1).mentions(&["1 failed, 2 did not finish"]);
+    cluster.heddle("map --failed last --array 2-6 -- true").refuses("task 2 had another");
+    cluster.heddle("map --failed last --array 1-5 -k -- echo {}").exits(0).prints("3\n4\n5\n");
+
+    let no_worker = cluster.heddle("map --array 1 --worker -- true");
+    no_worker.exits(1).mentions(&["exited before it was ready"]);
+    let babbler = cluster.heddle("map --array 1 --worker -- sh -c 'echo nonsense >&4; sleep 60'");
+    babbler.exits(1).mentions(&["its worker sent"]);
 
     let doomed = cluster.heddle("map --array 1-100000 --slots 2 -- /no/such/program {}");
     doomed.exits(1).mentions(&["/no/such/program"]);
@@ -100,7 +114,10 @@ fn a_task_that_needs_more_memory_gets_it() {
     let cluster = Cluster::start(Mode::Root);
     let job =
         "map --array 1,70,300 --slots 1 --mem 32M --max-mem 128M -- workload anon={} sleep=100";
-    cluster.heddle(job).exits(1).mentions(&["(\"300\") passed its memory limit of 128 MiB"]);
+    cluster
+        .heddle(job)
+        .exits(1)
+        .mentions(&["(\"300\") was killed for using", "memory limit of 128 MiB"]);
     let attempts = cluster.heddle("tasks last --json").json_lines();
     let of = |index| {
         let own = attempts.iter().filter(|attempt| attempt.number("/index") == index);
