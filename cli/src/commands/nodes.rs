@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use heddle_proto::{
     NodeName, Resources, Span,
     v1::{self, NodeState},
@@ -73,7 +73,12 @@ impl Action {
             v1::DrainNodeRequest { node: name, timeout_micros: timeout.map(Span::as_micros) };
         let drain = async |admin: &mut Admin| admin.drain_node(request.clone()).await;
         let mut node = client.call_on(Link::admin, drain).await?;
-        while wait && node.state() == NodeState::Decommissioning {
+        // A node whose agent is away still has its containers, and is not shown as draining.
+        while wait && node.containers > 0 {
+            let (name, state) = (&node.name, node.state());
+            let is_resumed =
+                matches!(state, NodeState::Running | NodeState::Unhealthy | NodeState::Quarantined);
+            ensure!(!is_resumed, "{name} was resumed before it was empty");
             tokio::time::sleep(LOOK_PERIOD).await;
             node = list(client).await?.into_iter().find(|it| it.name == node.name).unwrap_or(node);
         }

@@ -17,7 +17,8 @@ use crate::{
   heddle queues
   heddle queues --json | jq '.[] | select(.demand.cpus > 0) | .path'
 
-Each size is memory / CPUs. A parent's figures include its children's.")]
+Each size is memory / CPUs. A parent's figures include its children's, and USED includes what is
+reserved. HELD counts the applications that a limit on running ones holds back, and RUNNING the rest.")]
 pub struct Queues {
     /// Print an array of objects
     #[arg(long)]

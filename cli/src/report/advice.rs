@@ -152,7 +152,9 @@ fn for_cause(record: &Record) -> Option<String> {
             "Run it again, and have the operator find what else fills the node.".into()
         }
         Cause::NodeLost => "Run it again. `heddle nodes` shows whether the node is back.".into(),
-        Cause::ApplicationFinished => "To let a job outlive its client, use --detach.".into(),
+        Cause::ApplicationFinished if record.rule.as_ref()?.contains("renew the lease") => {
+            "To let a job outlive its client, use --detach.".into()
+        }
         Cause::LogLimit => {
             "Write less to stdout, stderr and $LOG_DIRS, or raise the node's log_limit.".into()
         }

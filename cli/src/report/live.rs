@@ -120,7 +120,7 @@ pub fn status(application: &Application, now: Timestamp) -> Page {
     page.field("Job", [format!("{}, as {}", application.id, application.user)]);
     page.field("Container", container.map(|container| container.container.clone()));
     let size = Resources::from(application.resources);
-    page.field("Size", (application.kind() != ApplicationKind::Session).then(|| size.to_string()));
+    page.field("Size", (size != Resources::default()).then(|| size.to_string()));
     page.field("Queue", [application.queue.clone()]);
     page.field("Submitted", [ago(application.submitted_micros)]);
     page.field(

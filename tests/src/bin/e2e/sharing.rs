@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use heddle_tests::{Cluster, Json, Process, Setup, wait};
+use nix::sys::signal::SIGKILL;
 use serde_json::json;
 
 use crate::case::Case;
@@ -17,6 +18,8 @@ pub fn cases() -> Vec<Case> {
         case!(borrowed_room_is_taken_back_and_the_record_says_why).host_only(),
         case!(a_bad_queue_file_leaves_the_old_in_force).host_only(),
         case!(a_drained_node_ends_its_work_and_takes_none_until_resumed).host_only(),
+        case!(a_drain_waits_for_a_node_whose_agent_is_away).host_only(),
+        case!(a_node_that_fails_what_succeeds_elsewhere_is_set_aside).host_only(),
         case!(a_master_that_fails_is_tried_again).host_only(),
     ]
 }
@@ -85,6 +88,7 @@ fn borrowed_room_is_taken_back_and_the_record_says_why() {
         |filter: &str| cluster.heddle(&format!("ps {filter} --json")).json().list("").len();
     let filters = ["--queue b", "--user nobody", "--state accepted", "--state failed,running"];
     assert_eq!(filters.map(listed), [2, 1, 1, 3]);
+    cluster.heddle("ps --queue c").refuses("choose from a, b");
     owed.stop();
     beyond.finish().exited(0);
     older.stop();
@@ -139,6 +143,37 @@ fn a_drained_node_ends_its_work_and_takes_none_until_resumed() {
     cluster.heddle("audit acts").mentions(&["DrainNode", "ResumeNode"]);
 }
 
+fn a_drain_waits_for_a_node_whose_agent_is_away() {
+    let cluster = start("", 1);
+    cluster.heddle("run --detach -- sleep 600").exits(0);
+    wait::until("its start", || cluster.heddle("status last --json").json().0["pid"].is_number());
+    let node = || cluster.heddle("nodes --json").json().list("").remove(0);
+    let (agent, restarter) = (cluster.daemon("agent"), cluster.pause("executor"));
+    cluster.signal(agent, SIGKILL);
+    wait::until("its absence", || node().text("/state") == "disconnected");
+    let drain = "heddle nodes drain node-1 --timeout 100ms --wait --json";
+    let drain = Process::spawn(&mut cluster.command(drain));
+    wait::until("the drain", || node().0["health_report"].is_string());
+    drop(restarter);
+    drain.finish().json().list("")[0].assert(json!({"state": "decommissioned", "containers": 0}));
+}
+
+fn a_node_that_fails_what_succeeds_elsewhere_is_set_aside() {
+    let cluster = start("quarantine.failures = 1", 2);
+    let run = |user: &str, node: &str, code: i32| {
+        let flags = format!("--user {user} --prefer-node {node} --env CODE={code}");
+        cluster.heddle(&format!("run --mem 64M {flags} -- sh -c 'exit $CODE'")).exits(code);
+        cluster.heddle("status last --json").json().text("/node").to_owned()
+    };
+    for user in ["nobody", "daemon"] {
+        assert_eq!([run(user, "node-2", 1), run(user, "node-1", 0)], ["node-2", "node-1"]);
+    }
+    cluster.heddle("nodes").mentions(&["quarantined", "node-2 is set aside"]);
+    assert_eq!(run("nobody", "node-2", 0), "node-1");
+    cluster.heddle("nodes resume node-2").exits(0);
+    assert_eq!(run("nobody", "node-2", 0), "node-2");
+}
+
 fn a_master_that_fails_is_tried_again() {
     let cluster = start("", 1);
     std::fs::create_dir(cluster.shared("job")).unwrap();
@@ -161,6 +196,7 @@ fn a_master_that_fails_is_tried_again() {
     cluster.share("outside.toml", "[master]\nunmanaged = true", 0o644);
     let waiting = Process::spawn(&mut cluster.command("heddle submit outside.toml --wait"));
     wait::until("its submission", || cluster.heddle("ps --json").json().0 != json!([]));
+    cluster.heddle("why last").mentions(&["waiting for its unmanaged master"]);
     cluster.heddle("kill last").exits(0);
     waiting.finish().exits(137);
 }
