@@ -160,9 +160,9 @@ mod tests {
             (problem(|spec| spec.command[0].clear()), "command is empty"),
             (problem(|spec| spec.command.push("a\0".into())), "word 2"),
             (problem(|spec| spec.command.push(vec![b'a'; 2 << 20])), "2 MiB"),
-            (problem(|spec| spec.environment = variable("A=secret", "")), "'A='"),
-            (problem(|spec| spec.environment = variable("", "secret")), "cannot name"),
-            (problem(|spec| spec.environment = variable("A\n", "secret\0")), r"'A\n'"),
+            (problem(|spec| spec.environment = variable("A=hush", "")), "'A='"),
+            (problem(|spec| spec.environment = variable("", "hush")), "cannot name"),
+            (problem(|spec| spec.environment = variable("A\n", "hush\0")), r"'A\n'"),
             (problem(|spec| spec.cwd = "here".into()), "'here' must be an absolute"),
             (problem(|spec| spec.max_pids = Some(0)), "--max-pids"),
             (problem(|spec| spec.warning = warning(f64::NAN, 10)), "--warn-at"),
@@ -176,7 +176,7 @@ mod tests {
             (tasks(&mut [task(&[b'a'; 1 << 17])], false).unwrap_err(), "64 KiB"),
         ] {
             assert!(message.contains(expected), "{message:?} lacks {expected:?}");
-            assert!(!message.contains('\n') && !message.contains("secret"), "{message:?}");
+            assert!(!message.contains('\n') && !message.contains("hush"), "{message:?}");
         }
         assert_eq!(problem(|spec| spec.warning = warning(0.8, 10)), "");
     }
