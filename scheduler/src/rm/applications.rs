@@ -20,7 +20,8 @@ pub struct Application {
     pub wishes: BTreeMap<u32, WishId>,
     /// The asks that are waiting for locality, by priority.
     pub patient: BTreeSet<(u32, WishId)>,
-    pub containers: BTreeSet<ContainerId>,
+    /// In no order. Each knows its place here.
+    pub containers: Vec<ContainerId>,
     /// When it last gave up warm containers that it had a fair claim to.
     pub yielded: Option<Timestamp>,
     expires: Option<Timestamp>,
@@ -61,7 +62,7 @@ impl ResourceManager {
             state: State::Arriving,
             wishes: BTreeMap::new(),
             patient: BTreeSet::new(),
-            containers: BTreeSet::new(),
+            containers: Vec::new(),
             yielded: None,
             expires: None,
         });

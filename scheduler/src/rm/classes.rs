@@ -124,6 +124,8 @@ pub struct Class {
 pub struct Classes {
     classes: Slab<'c', Class>,
     ids: HashMap<Shape, ClassId>,
+    /// The most that any needs of each resource.
+    largest: Amount,
     /// The nodes that have gained room since the last pass.
     fresh: Vec<NodeId>,
     /// The open classes, unless that has to be worked out again.
@@ -137,7 +139,7 @@ pub fn bit(class: ClassId) -> Mask {
 impl Classes {
     pub fn join(&mut self, shape: Shape) -> ClassId {
         let id = *self.ids.entry(shape).or_insert_with_key(|shape| {
-            self.open = None;
+            (self.open, self.largest) = (None, self.largest.with(shape.need, u64::max));
             self.classes.insert(Class { shape: shape.clone(), open: true, scarce: false, asks: 0 })
         });
         self.classes[id].asks += 1;
@@ -148,12 +150,24 @@ impl Classes {
         self.classes[id].asks -= 1;
         if self.classes[id].asks == 0 {
             self.ids.remove(&self.classes.remove(id).shape);
+            let needs = self.classes.iter().map(|(_, class)| class.shape.need);
+            self.largest = needs.fold(Amount::NONE, |most, need| most.with(need, u64::max));
         }
     }
 
     pub fn mask(&self, select: impl Fn(&Class) -> bool) -> Mask {
         let selected = self.classes.iter().filter(|(_, class)| select(class));
         selected.fold(0, |mask, (id, _)| mask | bit(id))
+    }
+
+    /// Whether some may have the same bit.
+    pub fn are_crowded(&self) -> bool {
+        self.classes.span() > Mask::BITS
+    }
+
+    /// Whether each would fit in this much.
+    pub fn all_fit_in(&self, room: Amount) -> bool {
+        self.largest.fits_in(room)
     }
 
     /// All those that have the same bit, itself too.

@@ -13,6 +13,8 @@ pub struct Container {
     pub node: NodeId,
     /// None for one that a node runs for no application that is known.
     pub app: Option<AppId>,
+    /// Where it is among its application's containers.
+    pub place: usize,
     pub amount: Amount,
     pub role: Role,
     /// Its ask's.
@@ -26,7 +28,7 @@ pub struct Container {
 impl Container {
     pub fn new(node: NodeId, app: Option<AppId>, amount: Amount, role: Role) -> Self {
         let tags = Box::default();
-        Self { node, app, amount, role, priority: 0, tags, idle: false, recalled: false }
+        Self { node, app, place: 0, amount, role, priority: 0, tags, idle: false, recalled: false }
     }
 }
 
@@ -44,7 +46,7 @@ impl ResourceManager {
         self.worth_a_pass = true;
     }
 
-    pub(super) fn enter(&mut self, id: ContainerId, container: Container) {
+    pub(super) fn enter(&mut self, id: ContainerId, mut container: Container) {
         let Container { amount, role, .. } = container;
         self.nodes.update(container.node, |node| {
             node.containers.push(id);
@@ -55,7 +57,8 @@ impl ResourceManager {
         });
         if let Some(app) = container.app {
             let now = self.tick();
-            self.applications[app].containers.insert(id);
+            container.place = self.applications[app].containers.len();
+            self.applications[app].containers.push(id);
             self.tree.update(self.applications[app].account, |account| {
                 let books = &mut account.books;
                 books.containers += 1;
@@ -87,7 +90,13 @@ impl ResourceManager {
         self.freshen(container.node);
         self.count_tags(&container, false);
         let Some(app) = container.app else { return };
-        self.applications[app].containers.remove(&id);
+        let siblings = &mut self.applications[app].containers;
+        siblings.swap_remove(container.place);
+        if let Some(moved) =
+            siblings.get(container.place).and_then(|id| self.containers.get_mut(id))
+        {
+            moved.place = container.place;
+        }
         self.tree.update(self.applications[app].account, |account| {
             let books = &mut account.books;
             books.containers -= 1;

@@ -45,9 +45,10 @@ impl Tree {
     pub fn limit(&self, id: AccountId, shape: &Shape) -> Option<Limit> {
         match self[id].level {
             Level::Queue => self.masters_limit(id, shape).or_else(|| self.ceiling(id, shape)),
-            Level::User(_) if shape.claimant || self.would_deadlock(id, shape) => None,
-            Level::User(_) => self.user_limit(id),
-            Level::Application(_) => None,
+            Level::User(_) if !shape.claimant => {
+                self.user_limit(id).filter(|_| !self.would_deadlock(id, shape))
+            }
+            _ => None,
         }
     }
 

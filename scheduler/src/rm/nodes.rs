@@ -3,7 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap},
-    ops::{Bound, Index},
+    ops::Index,
 };
 
 use heddle_proto::{ContainerId, NodeName};
@@ -30,6 +30,8 @@ pub struct Node {
     pub containers: Vec<ContainerId>,
     /// In the order in which they are met.
     pub claims: Vec<ClaimId>,
+    /// What the lists have it down for.
+    free: Option<Amount>,
     /// The lists that it is in while it is open.
     pools: Vec<usize>,
 }
@@ -41,7 +43,7 @@ impl Node {
     }
 
     pub fn free(&self) -> Option<Amount> {
-        Some(self.offered()? - self.allocated - self.reserved)
+        self.free
     }
 }
 
@@ -86,6 +88,7 @@ impl Nodes {
                 gated: false,
                 containers: Vec::new(),
                 claims: Vec::new(),
+                free: None,
                 pools: Vec::new(),
             });
             self.names.insert(name.to_string(), id);
@@ -138,8 +141,11 @@ impl Nodes {
     }
 
     fn list(&mut self, id: NodeId, listed: bool) {
-        let node = &self.nodes[id];
-        let Some(free) = node.free() else { return };
+        let node = &mut self.nodes[id];
+        if listed {
+            node.free = node.offered().map(|all| all - node.allocated - node.reserved);
+        }
+        let Some(free) = &node.free else { return };
         let offer = (if self.ignore_cpus { 0 } else { free[CPUS] }, free[MEMORY], Reverse(id));
         for list in node.pools.iter().copied().chain(COUNTS.filter(|&d| free[d] > 0)) {
             let list = &mut self.lists[list];
@@ -214,10 +220,10 @@ impl Nodes {
 
 /// The best offer for each amount of free CPU, from the most down.
 fn heads(list: &BTreeSet<Offer>) -> impl Iterator<Item = Offer> {
-    let mut below = Bound::Unbounded;
+    let mut below: Option<Offer> = None;
     std::iter::from_fn(move || {
-        let head = *list.range((Bound::Unbounded, below)).next_back()?;
-        below = Bound::Excluded((head.0, 0, Reverse(Id(u32::MAX))));
+        let head = *below.map_or_else(|| list.last(), |below| list.range(..below).next_back())?;
+        below = Some((head.0, 0, Reverse(Id(u32::MAX))));
         Some(head)
     })
 }

@@ -59,7 +59,7 @@ impl ResourceManager {
                 };
                 select(self, &self.classes[wish.class])
                     && self.more_urgent(wish).is_none()
-                    && self.limit(wish).is_none_or(refuses_all)
+                    && (!self.classes.are_crowded() || self.limit(wish).is_none_or(refuses_all))
             })?;
             let Some(limit) = self.limit(&self.wishes[id]) else { return Some(id) };
             self.tree[limit.account].barred |= bit(self.wishes[id].class);

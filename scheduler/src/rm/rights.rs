@@ -102,7 +102,9 @@ impl ResourceManager {
             (all || container.idle || busy && container.role == Role::Warm)
                 && !self.leaving.contains_key(id)
         });
+        let start = found.len();
         found.extend(wanted.map(|&container| (container, id)));
+        found[start..].sort_unstable();
     }
 
     /// Lower goes first: the least urgent and newest of the least urgent and newest application.

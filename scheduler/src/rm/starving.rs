@@ -62,6 +62,9 @@ impl ResourceManager {
     fn too_large_for(&self, queue: AccountId, id: NodeId) -> Option<WishId> {
         let (tree, node) = (&self.tree, &self.nodes[id]);
         let left = tree.as_queue(queue)?.ceiling? - tree[queue].books.used;
+        if self.classes.all_fit_in(left) {
+            return None;
+        }
         let could_wait_here = |shape: &Shape| {
             node.claims.is_empty()
                 && shape.need.fits_in(node.capacity.unwrap_or_default() - node.masters)
