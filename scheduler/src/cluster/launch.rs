@@ -32,12 +32,12 @@ impl Cluster {
         if let Some(node) = self.nodes.get_mut(container.node()) {
             node.containers.insert(container.id);
         }
-        self.containers.insert(container.id, container);
+        self.containers.insert(container.id, container.into());
     }
 
     /// Takes a container out of all the books.
     fn remove(&mut self, id: ContainerId) -> Option<Container> {
-        let container = self.containers.remove(&id)?;
+        let container = *self.containers.remove(&id)?;
         self.rm.release(id);
         self.timers.cancel(&Timer::Grant(id));
         self.nodes.get_mut(container.node())?.containers.remove(&id);

@@ -59,7 +59,8 @@ pub struct Cluster {
     next_application: ApplicationId,
     heads: BTreeMap<Chain, Head>,
     applications: BTreeMap<ApplicationId, Live>,
-    containers: BTreeMap<ContainerId, Container>,
+    /// Boxed, since the map moves its values about.
+    containers: BTreeMap<ContainerId, Box<Container>>,
     holdings: BTreeMap<UserName, Holdings>,
     uploads: Uploads,
     nodes: BTreeMap<NodeName, Node>,
@@ -193,7 +194,8 @@ impl Cluster {
     fn publish(&mut self) {
         let Effects { writes, outputs, .. } = &mut self.effects;
         for id in std::mem::take(&mut self.unsaved) {
-            writes.extend(self.containers.get(&id).cloned().map(Write::Container));
+            writes
+                .extend(self.containers.get(&id).map(|it| Write::Container(Container::clone(it))));
         }
         for (id, is_stored) in std::mem::take(&mut self.changed) {
             let Some(Live { application, .. }) = self.applications.get(&id) else { continue };

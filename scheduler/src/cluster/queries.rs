@@ -47,14 +47,14 @@ impl Cluster {
 
     /// `None` unless it is live.
     pub fn container(&self, id: ContainerId) -> Option<&Container> {
-        self.containers.get(&id)
+        self.containers.get(&id).map(Box::as_ref)
     }
 
     /// The live ones, oldest first.
     pub fn containers_of(&self, id: ApplicationId) -> impl DoubleEndedIterator<Item = &Container> {
         let first = ContainerId { application: id, attempt: 0, epoch: 0, number: 0 };
         let last = ContainerId { attempt: u32::MAX, epoch: u32::MAX, number: u64::MAX, ..first };
-        self.containers.range(first..=last).map(|(_, container)| container)
+        self.containers.range(first..=last).map(|(_, container)| &**container)
     }
 
     pub(super) fn containers_on(&self, node: &NodeName) -> Vec<ContainerId> {

@@ -11,7 +11,7 @@ use heddle_proto::{
     v1::{self, ContainerState},
 };
 
-use super::{Cluster, Program, Verdict, Write, nodes::Presence};
+use super::{Cluster, Container, Program, Verdict, Write, nodes::Presence};
 use crate::rm::{Booking, Size};
 
 impl Cluster {
@@ -58,7 +58,7 @@ impl Cluster {
         placement.state = status.state();
         placement.stuck = status.stuck;
         placement.localization = status.localization;
-        self.effects.writes.extend(just_started.then(|| Write::Noted(container.clone())));
+        self.effects.writes.extend(just_started.then(|| Write::Noted(Container::clone(container))));
 
         let Some(live) = self.applications.get_mut(&id.application) else { return };
         live.application.stuck =

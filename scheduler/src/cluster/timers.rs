@@ -1,13 +1,13 @@
 //! Deadlines, on a clock that runs only while the scheduler does.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashMap},
     time::Duration,
 };
 
 use heddle_proto::{ApplicationId, ContainerId, NodeName};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Timer {
     Lease(ApplicationId),
     /// Its master has had no stream, or has outstayed its own verdict.
@@ -24,7 +24,7 @@ pub enum Timer {
 #[derive(Default)]
 pub struct Timers {
     awake: Duration,
-    deadlines: BTreeMap<Timer, Duration>,
+    deadlines: HashMap<Timer, Duration>,
     queue: BTreeSet<(Duration, Timer)>,
 }
 
@@ -41,8 +41,9 @@ impl Timers {
     /// Starts the timer, or starts it over.
     pub fn set(&mut self, timer: Timer, after: Duration) {
         let due = self.awake.saturating_add(after);
-        self.cancel(&timer);
-        self.deadlines.insert(timer.clone(), due);
+        if let Some(old) = self.deadlines.insert(timer.clone(), due) {
+            self.queue.remove(&(old, timer.clone()));
+        }
         self.queue.insert((due, timer));
     }
 
