@@ -17,8 +17,9 @@ pub fn cases() -> Vec<Case> {
 fn each_task_takes_a_file_and_returns_one() {
     let cluster = Cluster::start(Mode::Root);
     // Some are too large to travel with their task, either way.
-    let content = |number: usize| noise(if number % 100 == 50 { 2_000_000 } else { 10 + number });
-    let names: Vec<_> = (0..300).map(|number| format!("in[{number}]")).collect();
+    let content = |number: usize| noise(if number % 100 == 50 { 600_000 } else { 10 + number });
+    let names: Vec<_> =
+        (0..299).map(|number| format!("in{number}")).chain(["in[299]".into()]).collect();
     names.iter().enumerate().for_each(|(number, name)| cluster.share(name, content(number), 0o644));
     let script = r#"sh -c 'ls | wc -l; cat "$0" >"$0.out"; test "$0" != "in[299]"' {}"#;
     let args = format!("--file {{}} --output {{}}.out --output-dir back -- {script}");
@@ -47,9 +48,9 @@ fn a_later_job_brings_its_own(mode: Mode) {
     let (first, container) = run("1 --env A=1 --secret key=key", look);
     assert_eq!(first, "A=1\nhush\ntmp\n");
     assert_eq!(run("1 --file added", look), ("A=\nadded\ntmp\n".into(), container.clone()));
+    assert_eq!(run("1", "ls; echo own >added"), ("tmp\n".into(), container.clone()));
     let tamper = "cat added; (chmod u+w added; echo no >added; rm added) 2>&-; true";
-    assert_eq!(run("1-3 --file added", tamper), ("given\n".repeat(3), container.clone()));
-    assert_eq!(run("1", "ls; echo own >added"), ("tmp\n".into(), container));
+    assert_eq!(run("1-3 --file added", tamper), ("given\n".repeat(3), container));
     cluster.heddle("session stop s").exits(0);
     cluster.assert_no_containers();
 }

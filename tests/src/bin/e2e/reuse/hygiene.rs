@@ -66,7 +66,8 @@ fn a_subreaper_clears_processes_and_files() {
 
 fn the_way_to_a_home_under_tmp_is_no_dirt(mode: Mode) {
     let top = tempfile::tempdir_in("/tmp").unwrap();
-    fs::set_permissions(&top, Permissions::from_mode(0o777)).unwrap();
+    let rights = if mode == Mode::Rootless { 0o777 } else { 0o755 };
+    fs::set_permissions(&top, Permissions::from_mode(rights)).unwrap();
     let cluster = Cluster::start(Setup { mode, ..Setup::with_home(top.path().join("home")) });
     // Only a rootless node's tenant can write on that way.
     let file = top.path().join("a").display().to_string();
