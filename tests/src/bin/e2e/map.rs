@@ -103,7 +103,8 @@ fn failures_are_retried_summed_up_and_rerun() {
     let doomed = cluster.heddle("map --array 1-100000 --slots 2 -- /no/such/program {}");
     doomed.exits(1).mentions(&["/no/such/program"]);
 
-    let client = Process::spawn(&mut cluster.command("heddle map --array 1-9 -- workload hold"));
+    let client =
+        Process::spawn(&mut cluster.command("heddle map --array 1-9 --mem 64M -- workload hold"));
     wait::until("its containers", || cluster.heddle("ps --json").json().0[0]["containers"] == 9);
     cluster.signal(client.pid(), Signal::SIGINT);
     client.finish().exits(137);
