@@ -75,6 +75,16 @@ impl Etcd {
         self.insist(self.lease / 4, call).await;
     }
 
+    /// Drops the history of all keys, ours or not, before `revision`.
+    pub async fn compact(&self, revision: i64) {
+        let call = async |client: &Client| match client.kv_client().compact(revision, None).await {
+            // That has been done already.
+            Err(Fault::GRpcStatus(status)) if status.code() == Code::OutOfRange => Ok(()),
+            compacted => compacted.map(drop),
+        };
+        self.insist(self.lease / 2, call).await;
+    }
+
     async fn insist<T>(
         &self,
         patience: Duration,

@@ -126,11 +126,11 @@ impl Keys {
         (journal, number): (u64, u64),
         part: Vec<u8>,
     ) -> Result<(), Trouble> {
-        self.write(leader, vec![TxnOp::put(self.part(journal, number), part, None)]).await
+        self.write(leader, vec![TxnOp::put(self.part(journal, number), part, None)]).await.map(drop)
     }
 
-    /// Also deletes the parts up to its floor, and those of any other journal.
-    pub async fn put_head(&self, leader: Leader, head: &Head) -> Result<(), Trouble> {
+    /// Also deletes the parts up to its floor, and those of any other journal. Gives the revision.
+    pub async fn put_head(&self, leader: Leader, head: &Head) -> Result<i64, Trouble> {
         let journal = head.snapshot.mark.journal;
         let delete = |from: String, to: String| {
             TxnOp::delete(from, Some(DeleteOptions::new().with_range(to)))
@@ -144,14 +144,11 @@ impl Keys {
     }
 
     /// The fence: nothing is written unless the writer's term still lasts.
-    async fn write(&self, leader: Leader, changes: Vec<TxnOp>) -> Result<(), Trouble> {
+    async fn write(&self, leader: Leader, changes: Vec<TxnOp>) -> Result<i64, Trouble> {
         let still_leads = Compare::create_revision(self.key("leader"), Equal, leader.term);
         let answer = self.etcd.txn(Txn::new().when([still_leads]).and_then(changes)).await;
-        if answer.succeeded() {
-            Ok(())
-        } else {
-            Err("etcd refused a write: its term is over".into())
-        }
+        let revision = answer.header().filter(|_| answer.succeeded()).map(|it| it.revision());
+        Ok(revision.ok_or("etcd refused a write: its term is over")?)
     }
 
     async fn read<const N: usize>(&self, gets: [TxnOp; N]) -> [Vec<KeyValue>; N] {

@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use heddle_proto::Bytes;
 use tokio::{
     sync::{mpsc, oneshot},
     time::sleep,
@@ -14,6 +13,7 @@ use super::{
     parts,
     replica::{Mandate, Replica},
     seat::Seat,
+    settings::Failover,
 };
 use crate::{
     depot::Snapshots,
@@ -41,6 +41,7 @@ struct Office<'a> {
     seat: &'a Seat<'a>,
     replica: &'a Replica,
     leader: Leader,
+    settings: &'a Failover,
 }
 
 /// Gives the store to lead with, and the duties that must run for it to take any change. They end
@@ -49,17 +50,17 @@ pub fn assume<'a>(
     seat: &'a Seat<'a>,
     replica: &'a Replica,
     Mandate { leader, head, end }: Mandate,
-    snapshot_after: Bytes,
+    settings: &'a Failover,
 ) -> (Store, impl Future<Output = Trouble> + 'a) {
     let (journal, appends) = mpsc::channel::<Append>(1);
     let duties = async move {
-        let office = Office { seat, replica, leader };
+        let office = Office { seat, replica, leader, settings };
         let Err(trouble) = tokio::select! {
             biased;
             trouble = seat.keep() => Err(trouble),
             ended = office.keep_appending(appends, end) => ended,
             ended = office.keep_looking() => ended,
-            ended = office.keep_snapshots(head, snapshot_after) => ended,
+            ended = office.keep_snapshots(head) => ended,
         };
         trouble
     };
@@ -94,12 +95,12 @@ impl Office<'_> {
         Err("etcd no longer has it as the leader".into())
     }
 
-    async fn keep_snapshots(&self, mut head: Head, after: Bytes) -> Result<Infallible, Trouble> {
+    async fn keep_snapshots(&self, mut head: Head) -> Result<Infallible, Trouble> {
         let snapshots = Snapshots::new(&self.replica.config, head.snapshot.identity)?;
         loop {
             sleep(LOOK_AROUND).await;
             let grown = self.replica.store.mark()?.weight.saturating_sub(head.snapshot.mark.weight);
-            if grown > after.0
+            if grown > self.settings.snapshot_after.0
                 && let Err(trouble) = self.snapshot(&snapshots, &mut head).await
             {
                 tracing::warn!("cannot make a snapshot, so the journal in etcd grows: {trouble}");
@@ -114,7 +115,10 @@ impl Office<'_> {
         // Listed before a write that only the leader can make, so none of them is a successor's.
         let old = snapshots.all_but(&snapshot).await?;
         let new = Head { snapshot, floor: head.snapshot.mark.position };
-        self.seat.keys.put_head(self.leader, &new).await?;
+        let revision = self.seat.keys.put_head(self.leader, &new).await?;
+        if self.settings.compact {
+            self.seat.keys.etcd.compact(revision).await;
+        }
         tracing::info!(position = new.snapshot.mark.position, floor = new.floor, "made a snapshot");
         *head = new;
         for blob in old {

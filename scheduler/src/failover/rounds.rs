@@ -78,8 +78,7 @@ impl Candidate<'_> {
         };
 
         tracing::info!("elected");
-        let (store, duties) =
-            office::assume(&seat, &self.replica, mandate, self.settings.snapshot_after);
+        let (store, duties) = office::assume(&seat, &self.replica, mandate, self.settings);
         let (config, roster) = (process.settings.current.clone(), roster.subscribe());
         let leading = async {
             let beginning = spawn_blocking(|| Term::begin(config, store, reloader, roster));

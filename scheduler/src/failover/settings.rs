@@ -23,6 +23,8 @@ pub struct Failover {
     pub lease: Span,
     /// How much is journaled between snapshots.
     pub snapshot_after: Bytes,
+    /// Have etcd forget its history after each snapshot.
+    pub compact: bool,
     /// Who signed etcd's certificates.
     pub authority: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
@@ -37,6 +39,7 @@ impl Default for Failover {
             prefix: "/heddle".into(),
             lease: Span::secs(10),
             snapshot_after: Bytes::mib(64),
+            compact: true,
             authority: None,
             certificate: None,
             key: None,

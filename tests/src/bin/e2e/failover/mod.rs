@@ -67,7 +67,7 @@ fn assert_files_outlive(rig: &mut Rig, id: &str, size: usize, leader_goes: impl 
 
 fn the_leader_is_killed_under_load() {
     leave_the_network();
-    let mut rig = Rig::start_two("lease = '3s'\nsnapshot_after = '32K'");
+    let mut rig = Rig::start_two("", "lease = '3s'\nsnapshot_after = '32K'");
     let invitation = rig.heddle("invite --json").json();
     assert!(invitation.text("/command").contains(&format!("{},{}", address(0), address(1))));
     rig.ask(1, "status").exits(0).mentions(&["a standby", &address(0), &address(1)]);
@@ -109,7 +109,7 @@ fn the_leader_is_killed_under_load() {
 
 fn the_leader_is_paused_past_its_lease() {
     leave_the_network();
-    let mut rig = Rig::start_two("lease = '3s'");
+    let mut rig = Rig::start_two("lease = '3s'", "lease = '3s'");
     rig.share("runs", "", 0o666);
     rig.heddle("credential daemon").exits(0);
     // One client is on the sockets, and one on TLS with the addresses that its credential names.
@@ -121,9 +121,10 @@ fn the_leader_is_paused_past_its_lease() {
     // This waits in the old leader's socket, to be read when that wakes. So does a copy of the next.
     let line = format!("heddle --server {} run --detach --name stale -- true", rig.socket_of(0));
     let stale = Process::spawn(&mut rig.command(&line));
-    rig.open_gate("go");
     ids.push(submit(&rig, 2));
     rig.await_roles(1, &[]);
+    // Their clients took longer than their own leases to find the new leader.
+    rig.open_gate("go");
     for job in attached {
         let output = job.client.finish();
         output.exits(0);
@@ -146,7 +147,7 @@ fn the_leader_is_paused_past_its_lease() {
 
 fn etcd_stalls_and_dies_and_loses_everything() {
     leave_the_network();
-    let mut rig = Rig::start_two("lease = '4s'");
+    let mut rig = Rig::start_two("", "lease = '4s'");
     rig.share("runs", "", 0o666);
     let running = rig.heddle("run --detach --mem 32M -- workload await=$SHARED/go").exits(0).out();
 

@@ -82,14 +82,14 @@ impl Rig {
         }
     }
 
-    pub fn shared_dir(&self) -> String {
+    fn shared_dir(&self) -> String {
         format!("depot.shared_dir = {:?}", self.shared("depot"))
     }
 
     /// Two schedulers, of which the first leads, and the node.
-    pub fn start_two(failover: &str) -> Self {
+    pub fn start_two(settings: &str, failover: &str) -> Self {
         let mut rig = Self::new();
-        rig.configure(&rig.shared_dir(), failover);
+        rig.configure(&format!("{settings}\n{}", rig.shared_dir()), failover);
         rig.start(0);
         rig.await_roles(0, &[]);
         rig.start(1);
