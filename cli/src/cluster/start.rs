@@ -136,7 +136,9 @@ impl Cluster {
         let nodes = link.stub().list_nodes(v1::ListNodesRequest {}).await.ok()?.into_inner().nodes;
         let joined = |member: Member| {
             let node = nodes.iter().find(|node| node.name == member.to_string())?;
-            matches!(node.state(), NodeState::Running | NodeState::Unhealthy).then_some(node)
+            // One that is drained or set aside has joined too, though it takes no work.
+            let away = [NodeState::Disconnected, NodeState::Lost, NodeState::Shutdown];
+            (node.host.is_some() && !away.contains(&node.state())).then_some(node)
         };
         let joined: Vec<_> =
             (1..=shape.nodes).map(Member::Node).map(joined).collect::<Option<_>>()?;
