@@ -171,6 +171,7 @@ impl Pool {
         let has_slot = self.jobs.get(&next.job).is_some_and(|job| job.free_slots() > 0);
         let patience = if has_slot && self.matcher.any_idle().is_some() { 1 } else { PATIENCE };
         if self.now.saturating_sub(next.at) / patience >= self.matcher.settings.queue_ahead.0 {
+            self.recalls.insert(id, next.job);
             self.recall(id);
         } else {
             self.watch(id);

@@ -143,7 +143,9 @@ impl Pool {
             job.requests.insert(lane, request);
         }
         let goes_on = job.ending().is_none();
-        for (request, count) in job.demand() {
+        let emptied =
+            self.recalls.iter().filter(|it| *it.1 == id && !job.engaged.contains_key(it.0));
+        for (request, count) in job.demand(emptied.count() as u64) {
             self.matcher.want(request, if goes_on { count } else { 0 });
         }
     }

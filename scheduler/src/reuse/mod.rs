@@ -44,6 +44,8 @@ pub struct Pool {
     /// Jobs whose requests may be out of date, and those whose results and progress may be.
     stale: BTreeSet<ApplicationId>,
     unshown: BTreeSet<ApplicationId>,
+    /// Containers whose backed-up queue was recalled. Each keeps its job's slot until it answers.
+    recalls: BTreeMap<ContainerId, ApplicationId>,
     /// Containers that may have become idle or busy.
     stirred: BTreeSet<ContainerId>,
     timers: BTreeSet<(Duration, Timer)>,
@@ -73,6 +75,7 @@ impl Pool {
             containers: BTreeMap::new(),
             unheard: 0,
             stale: BTreeSet::new(),
+            recalls: BTreeMap::new(),
             unshown: BTreeSet::new(),
             stirred: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -97,6 +100,10 @@ impl Pool {
                 Timer::Pardon(job) => self.pardon(job),
             }
         }
+        let has_answered = |id: &ContainerId, _: &mut ApplicationId| {
+            self.containers.get(id).is_none_or(|it| it.link != warm::Link::Recalled)
+        };
+        self.stale.extend(self.recalls.extract_if(.., has_answered).map(|(_, job)| job));
         loop {
             while let Some(job) = self.stale.pop_first() {
                 self.update_requests(job);

@@ -84,7 +84,8 @@ impl Registry {
             traffic.unaccepted.extend(ends.iter().cloned());
             let mut reports = split(container, ends);
             if let Some((_, running)) = answer.filter(|(asked, _)| *asked == session) {
-                let (container, ends) = (container.to_string(), Vec::new());
+                let ends = reports.pop().unwrap_or_default().ends;
+                let container = container.to_string();
                 reports.push(v1::TaskReport { container, ends, recalled: true, running });
             }
             reports.into_iter().for_each(|it| drop(self.events.send(Event::Tasks(Arc::new(it)))));

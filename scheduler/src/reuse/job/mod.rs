@@ -98,8 +98,9 @@ impl Job {
     }
 
     /// How many more containers each request could use. The largest have first call on the slots.
-    pub fn demand(&self) -> impl Iterator<Item = (RequestId, u32)> {
-        self.requests.iter().rev().scan(self.free_slots(), |free, (lane, request)| {
+    pub fn demand(&self, kept_slots: u64) -> impl Iterator<Item = (RequestId, u32)> {
+        let free = self.free_slots().saturating_sub(kept_slots);
+        self.requests.iter().rev().scan(free, |free, (lane, request)| {
             let count = self.book.waiting_in(*lane).min(*free).min(MAX_ASK);
             *free -= count;
             Some((*request, count as u32))
