@@ -8,7 +8,8 @@ use prost::Message;
 use super::{Cluster, Refusal};
 use crate::rm::{self, Size};
 
-const MAX_ASKS: usize = 4096;
+/// Each change looks at all of an application's asks, while everyone else waits.
+const MAX_ASKS: usize = 1024;
 const MAX_ASK_BYTES: usize = 8 << 10;
 
 /// The asks made since the master's stream opened, by id.

@@ -19,7 +19,10 @@ def give_up(states: dict[int, dict[str, int]]) -> None:
 
 
 def main(tasks: int) -> None:
-    with tempfile.TemporaryDirectory() as home, LocalCluster(server_dir=home) as cluster:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        LocalCluster(server_dir=home) as cluster,
+    ):
         cluster.start_worker(WorkerConfig(cores=2))
         client = cluster.client()
         for count in (20, tasks):

@@ -167,7 +167,7 @@ impl Rig {
         let standbys: Vec<_> = standbys.iter().copied().map(address).collect();
         wait::until(&format!("{leader} to lead, before {standbys:?}"), || {
             let output = self.ask(leader, "status --json");
-            let status = (output.code == Some(0)).then(|| output.json().0).unwrap_or_default();
+            let status = if output.code == Some(0) { output.json().0 } else { Default::default() };
             status["leader"] == address(leader)
                 && status["standbys"] == json!(standbys)
                 && status["epoch"].is_u64()

@@ -21,7 +21,7 @@ fn outside(uid: u32, script: &str) -> String {
 
 /// Which of `scripts` succeed, when `run` is given them all as one.
 #[track_caller]
-fn succeeding<'a>(scripts: &'a [String], run: impl FnOnce(&str) -> Output) -> Vec<&'a String> {
+fn succeeding(scripts: &[String], run: impl FnOnce(&str) -> Output) -> Vec<&String> {
     let attempt = |(place, script)| format!("({script}) >/dev/null 2>&1 && echo {place}; ");
     let all: String = scripts.iter().enumerate().map(attempt).collect();
     let places = run(&format!("{all} true")).exits(0).out();
