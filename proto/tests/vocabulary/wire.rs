@@ -14,10 +14,12 @@ fn declarations(pool: &DescriptorPool) -> Vec<(String, String, Vec<i32>)> {
             }))
         };
     }
-    add!(pool.all_messages());
+    // The compiler makes up a message for the entries of each map.
+    let written = || pool.all_messages().filter(|message| !message.is_map_entry());
+    add!(written());
     add!(pool.all_enums());
     add!(pool.services());
-    for message in pool.all_messages() {
+    for message in written() {
         add!(message.fields());
     }
     for values in pool.all_enums() {
