@@ -85,6 +85,11 @@ impl Server {
         Ok(Some(Destination { addresses: server.0, credentials }))
     }
 
+    /// Whether a flag or a variable names the scheduler, and not this machine's settings.
+    pub fn is_named(&self) -> Result<bool> {
+        Ok(self.given()?.server.is_some())
+    }
+
     /// Whoever names a credential must not turn out to be someone else, so no variable counts.
     fn as_named(&self) -> Result<Destination> {
         let mut settings = self.configured()?;

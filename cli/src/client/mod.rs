@@ -37,8 +37,8 @@ const LOOK_AT_NODES: Duration = Duration::from_secs(5);
 /// How long to keep calling a scheduler that has never answered us, and one that has.
 const PATIENCE_AT_FIRST: Duration = Duration::from_secs(10);
 const PATIENCE_MIDWAY: Duration = Duration::from_secs(600);
-/// At first, where there are several: long enough for one to take over.
-const PATIENCE_WITH_SEVERAL: Duration = Duration::from_secs(60);
+/// At first, where one is expected: long enough for it to restart, or for another to take over.
+const PATIENCE_FOR_EXPECTED: Duration = Duration::from_secs(60);
 
 /// A call got no answer.
 pub struct Break(anyhow::Error);
@@ -51,12 +51,18 @@ pub struct Client {
     local: Option<(Cluster, File)>,
     link: RefCell<Option<Rc<Link>>>,
     answered: Cell<bool>,
+    /// A scheduler that does not answer is likelier to be on its way than to be misnamed.
+    is_expected: bool,
 }
 
 impl Client {
     /// Starts the local cluster first, if that is the server and `need` is not met.
     pub async fn connect(server: &Server, need: Need) -> Result<Self> {
         if let Some(destination) = server.destination()? {
+            // No work is turned away because the site's scheduler is being upgraded.
+            if matches!(need, Need::Everything) && !server.is_named()? {
+                return Ok(Self { is_expected: true, ..Self::new(destination, None) });
+            }
             return Self::open(destination).await;
         }
         let cluster = Cluster::create()?;
@@ -84,13 +90,15 @@ impl Client {
     pub async fn open(destination: Destination) -> Result<Self> {
         let client = Self::new(destination, None);
         match client.link().await {
-            Err(error) if client.destination.addresses.len() == 1 => Err(error),
+            Err(error) if !client.is_expected => Err(error),
             _ => Ok(client),
         }
     }
 
     fn new(destination: Destination, local: Option<(Cluster, File)>) -> Self {
-        Self { destination, turn: 0.into(), local, link: None.into(), answered: false.into() }
+        let (is_expected, (turn, link, answered)) =
+            (destination.addresses.len() > 1, Default::default());
+        Self { destination, turn, local, link, answered, is_expected }
     }
 
     pub fn destination(&self) -> &Destination {
@@ -145,10 +153,10 @@ impl Client {
             if broken_since.is_none() && self.local.is_none() && console::is_watched() {
                 console::note(format_args!("{trouble}; trying again"));
             }
-            let patience = match self.destination.addresses.len() {
-                _ if self.answered.get() => PATIENCE_MIDWAY,
-                1 => PATIENCE_AT_FIRST,
-                _ => PATIENCE_WITH_SEVERAL,
+            let patience = match (self.answered.get(), self.is_expected) {
+                (true, _) => PATIENCE_MIDWAY,
+                (false, true) => PATIENCE_FOR_EXPECTED,
+                (false, false) => PATIENCE_AT_FIRST,
             };
             if broken_since.is_some_and(|since: Instant| since.elapsed() > patience) {
                 return Err(trouble);
