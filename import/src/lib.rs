@@ -1,0 +1,1 @@
+//! Turns Hadoop's and Tez's configuration into Heddle's.

@@ -1,0 +1,1 @@
+//! Heddle's explanations, for the terminal and the console alike.
