@@ -120,16 +120,20 @@ impl Stock {
 
     fn judge(&self, entry: &Entry, finding: Result<(), String>) -> bool {
         let Err(damage) = finding else { return true };
-        // One that was deleted while it was being read is not damaged.
-        let is_known = self.ledger().get(entry.slot.number).is_some();
-        if is_known && entry.damage.set(damage.clone()).is_ok() {
+        // In one step, so that nobody is given an entry that is shown as damaged.
+        let is_news = self.change(|ledger| {
+            // One that was deleted while it was being read is not damaged.
+            let is_known = ledger.get(entry.slot.number).is_some();
+            ledger.withdraw(entry.slot.number);
+            is_known && entry.damage.set(damage.clone()).is_ok()
+        });
+        if is_news {
             let path = self.store.path(&entry.slot, &entry.record);
             tracing::warn!("the cache entry {path:?} is damaged, and is withdrawn: {damage:?}");
             if let Err(error) = self.store.disown(&entry.slot) {
                 tracing::warn!("cannot mark {path:?} as damaged: {error}");
             }
         }
-        self.change(|ledger| ledger.withdraw(entry.slot.number));
         false
     }
 
