@@ -12,7 +12,6 @@ mod link;
 mod logging;
 mod map;
 mod progress;
-mod report;
 mod results;
 mod stream;
 mod sys;
@@ -24,6 +23,7 @@ use clap::{
     error::{ContextKind, ErrorKind},
 };
 use commands::Cli;
+use heddle_report as report;
 
 /// Heddle's own errors, as with `env` and `timeout`.
 const FAILED: u8 = 125;

@@ -10,6 +10,7 @@ pub mod text;
 mod time;
 pub mod trust;
 mod units;
+mod viewer;
 
 pub use exit::{Cause, ExitStatus, Signal};
 pub use host::Mode;
@@ -17,6 +18,7 @@ pub use ids::{ApplicationId, ContainerId, NodeName, UserName};
 pub use resources::Resources;
 pub use time::Timestamp;
 pub use units::{Bytes, Cpus, Span};
+pub use viewer::Viewer;
 
 /// The messages and services of `heddle.v1`.
 #[allow(clippy::large_enum_variant)]

@@ -200,10 +200,16 @@ fn exit_code(record: &Record) -> u8 {
 
 #[cfg(test)]
 mod tests {
-    use heddle_proto::ExitStatus;
+    use heddle_proto::{ExitStatus, Resources, Timestamp, audit::Job};
 
     use super::*;
-    use crate::report::tests::record;
+
+    fn record(cause: Cause) -> Record {
+        let job = Job { name: "train".into(), queue: "default".into(), command: Vec::new() };
+        let container = "container_1772357400000_0001_01_000001".parse().unwrap();
+        let user = "ada".parse().unwrap();
+        Record::new(container, user, job, Resources::default(), cause, Timestamp(0))
+    }
 
     #[test]
     fn a_commands_own_code_comes_back_unchanged() {

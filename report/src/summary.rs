@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use heddle_proto::{ApplicationId, Bytes, Cause, audit::Record};
 
-use super::{Page, advice, elapsed, evidence, page::count, sentence::usage};
+use super::{Page, advice, elapsed, evidence, page::count};
 
 #[derive(Default, serde::Serialize)]
 pub struct Summary {
@@ -27,7 +27,7 @@ impl Summary {
             sum.containers += 1;
             *if record.succeeded() { &mut sum.succeeded } else { &mut sum.failed } += 1;
             *sum.causes.entry(record.cause).or_default() += 1;
-            sum.peak_bytes = sum.peak_bytes.max(usage(record));
+            sum.peak_bytes = sum.peak_bytes.max(record.peak());
             sum.cpu_micros = sum.cpu_micros.saturating_add(cpu);
             sum.advised_memory_bytes = sum.advised_memory_bytes.max(advice::size(record));
         }

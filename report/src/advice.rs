@@ -4,11 +4,11 @@ use std::path::Path;
 
 use heddle_proto::{
     Bytes, Cause, Span,
-    audit::{LaunchFailure, PeakSource, Record},
+    audit::{LaunchFailure, PeakSource, Record, round_up},
     v1,
 };
 
-use super::{evidence, page::count, sentence::usage};
+use super::{evidence, page::count};
 
 /// The share of a limit that a JVM's heap can take, leaving room for stacks, code and buffers.
 const HEAP_SHARE: f64 = 0.75;
@@ -45,33 +45,15 @@ pub fn unmet(asked: &v1::ContainerSpec, record: &Record) -> Vec<String> {
 
 /// The limit to ask for next time, if the record shows enough to tell.
 pub fn size(record: &Record) -> Option<Bytes> {
-    let ample = usage(record).times(1.25);
-    let bytes = match record.cause {
-        // It was stopped on its way up, so nothing shows how far it would have gone.
-        Cause::MemoryLimit => ample.max(record.memory.limit_bytes.times(2.0)),
-        _ if record.would_have_killed.is_some() => ample,
-        _ if record.succeeded() && record.memory.peak_source != PeakSource::None => ample,
-        _ => return None,
-    };
-    Some(round_up(bytes))
-}
-
-/// To a number that a person would write, in the scheduler's steps of 16 MiB.
-fn round_up(bytes: Bytes) -> Bytes {
-    let bytes = bytes.0.max(Bytes::mib(32).0);
-    let step = (1 << (bytes.ilog2() - 3)).max(Bytes::mib(16).0);
-    Bytes(bytes.div_ceil(step).saturating_mul(step))
-}
-
-fn needs_more(record: &Record) -> bool {
-    let spared = record.would_have_killed.map(|spared| spared.cause);
-    spared.unwrap_or(record.cause) == Cause::MemoryLimit
+    let is_measured = record.succeeded() && record.memory.peak_source != PeakSource::None;
+    let tells = record.cause == Cause::MemoryLimit || record.would_have_killed.is_some();
+    (tells || is_measured).then(|| record.limit_for(record.peak()))
 }
 
 fn memory(record: &Record) -> Option<String> {
     let size = size(record)?;
     let flag = format!("--mem {}", size.exact());
-    if needs_more(record) {
+    if record.passed_memory_limit() {
         return Some(format!("Try {flag}."));
     }
     // Sampling can miss a peak altogether.
@@ -99,7 +81,7 @@ fn jvm(record: &Record) -> Option<Vec<String>> {
     let heap_ran_out = record.evidence.stderr_tail.contains("OutOfMemoryError: Java heap space");
     let larger = size(record).unwrap_or(round_up(limit.times(2.0)));
     Some(match heap {
-        Some(heap) if heap_ran_out && !needs_more(record) && !record.succeeded() => {
+        Some(heap) if heap_ran_out && !record.passed_memory_limit() && !record.succeeded() => {
             let twice = heap.times(2.0);
             let limit_then = round_up(twice.times(1.0 / HEAP_SHARE)).max(limit).exact();
             vec![
@@ -117,11 +99,11 @@ fn jvm(record: &Record) -> Option<Vec<String>> {
                 limit.exact()
             ),
         ],
-        Some(heap) if needs_more(record) => vec![
+        Some(heap) if record.passed_memory_limit() => vec![
             finding(heap, format!("fits in {limit}, so the excess lies outside the heap")),
             format!("Try {} with --mem {}.", xmx(heap), larger.exact()),
         ],
-        None if needs_more(record) => vec![
+        None if record.passed_memory_limit() => vec![
             format!("The JVM's command line has no -Xmx to hold its heap within {limit}."),
             format!("Try {} with --mem {}.", heap_for(larger), larger.exact()),
         ],

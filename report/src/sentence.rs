@@ -1,7 +1,7 @@
 //! How a container ended, in one sentence.
 
 use heddle_proto::{
-    Bytes, Cause,
+    Cause,
     audit::{Decider, ProcessEnd, Record, Sender},
     text,
 };
@@ -22,7 +22,7 @@ pub fn reason(record: &Record) -> String {
         Cause::Exited if rule.is_some() && record.tasks.is_some() => format!("failed{because}"),
         Cause::Exited => exit(record),
         Cause::MemoryLimit => {
-            format!("was killed for using {}, past its {}", usage(record), limit(record))
+            format!("was killed for using {}, past its {}", record.peak(), limit(record))
         }
         Cause::VirtualMemoryLimit => {
             let limit = settings.and_then(|settings| settings.virtual_limit_bytes);
@@ -74,12 +74,6 @@ pub fn verdict(record: &Record) -> String {
 /// How a process ended: `code 3` or `SIGKILL`.
 pub fn ending(end: ProcessEnd) -> String {
     end.signal.map_or_else(|| format!("code {}", end.status()), |signal| signal.to_string())
-}
-
-/// The most that it is known to have used.
-pub fn usage(record: &Record) -> Bytes {
-    let at_the_end = record.evidence.memory.unwrap_or_default().usage_bytes;
-    record.memory.peak_bytes.max(at_the_end)
 }
 
 fn limit(record: &Record) -> String {

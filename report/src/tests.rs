@@ -26,7 +26,7 @@ fn process(pid: u32, parent: Option<u32>, mib: u64, line: &str) -> Process {
 }
 
 /// A job with 256 MiB that lived for two seconds.
-pub fn record(cause: Cause) -> Record {
+fn record(cause: Cause) -> Record {
     let job = Job { name: "train".into(), queue: "default".into(), command: words("sh train.sh") };
     let size = Resources { memory: Bytes::mib(256), cpus: Cpus::whole(1) };
     let container = "container_1772357400000_0001_01_000001".parse().unwrap();
