@@ -12,6 +12,8 @@ use xshell::{Cmd, Shell, cmd};
 
 /// What a plain `cargo install` leaves out, because it needs `protoc`.
 pub const ALL_FEATURES: &str = "--features=heddle/etcd";
+/// The programs that the end-to-end tests need.
+pub const TESTED: [&str; 3] = ["heddle", "workload", "e2e"];
 
 #[derive(Clone)]
 pub struct Host {
@@ -38,12 +40,13 @@ impl Host {
         Ok(Self { sh, checkout, target })
     }
 
-    /// Builds the packages' binaries as they are shipped, with every feature, and returns the folder
-    /// that holds them.
-    pub fn build_complete(&self, packages: &[&str]) -> Result<PathBuf> {
+    /// Builds programs as they are shipped, with every feature, and returns their folder.
+    pub fn build_complete(&self, programs: &[&str]) -> Result<PathBuf> {
         self.require_protoc()?;
-        let packages = packages.iter().flat_map(|package| ["--package", package]);
-        cmd!(self.sh, "cargo build --release --locked {ALL_FEATURES} {packages...}").run()?;
+        // Always the same packages, since another set would rebuild the dependencies.
+        cmd!(self.sh, "cargo build --release --locked {ALL_FEATURES} -p heddle -p heddle-tests")
+            .args(programs.iter().flat_map(|program| ["--bin", program]))
+            .run()?;
         Ok(self.target.join("release"))
     }
 

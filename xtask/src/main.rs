@@ -2,6 +2,7 @@
 
 mod deb;
 mod ebpf;
+mod failures;
 mod host;
 mod python;
 mod tally;
@@ -75,7 +76,7 @@ fn main() -> Result<()> {
             host.require("curl", &["curl"])?;
             host.apt_install(&["python3-venv"])?;
             host.require("cc", &["gcc", "libc6-dev"])?;
-            let bench = host.build_complete(&["heddle", "heddle-tests"])?.join("bench");
+            let bench = host.build_complete(&["heddle", "workload", "bench"])?.join("bench");
             exec(Command::from(host.as_root(bench)?).args(theirs))
         }
     }

@@ -5,6 +5,8 @@ use std::ops::AddAssign;
 
 use anyhow::{Result, ensure};
 
+use crate::failures;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     passed: u32,
@@ -55,6 +57,7 @@ impl Tally {
     pub fn relay(label: &str, line: &[u8]) -> Option<Self> {
         let line = String::from_utf8_lossy(line);
         println!("{label}{line}");
+        failures::note(label, &line);
         Self::parse(&line)
     }
 

@@ -9,9 +9,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, cmd};
 
-use crate::host::{ALL_FEATURES, Host};
+use crate::host::{ALL_FEATURES, Host, TESTED};
 use crate::tally::Tally;
-use crate::{deb, ebpf, python, tools, vm};
+use crate::{deb, ebpf, failures, python, tools, vm};
 
 pub fn all(host: &Host) -> Tally {
     let sh = &host.sh;
@@ -27,7 +27,7 @@ pub fn all(host: &Host) -> Tally {
     let fetching = thread::spawn(move || fetch(&fetcher));
     steps.check("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?));
     steps.check("clippy", || Ok(clippy.args(fatal).run()?));
-    steps.check("release build", || host.build_complete(&["heddle", "heddle-tests"]).map(drop));
+    steps.check("release build", || host.build_complete(&TESTED).map(drop));
     let _ = fetching.join();
 
     steps.check("probes are fresh", || ebpf::check(host));
@@ -44,7 +44,7 @@ pub fn all(host: &Host) -> Tally {
     steps.suite("VM tests", || in_vm(false));
     steps.suite("package in the VM", || in_vm(true));
 
-    println!("\n{}", steps.summary);
+    println!("\n{}\n{}", failures::recap(), steps.summary);
     steps.total
 }
 
@@ -54,6 +54,7 @@ fn fetch(host: &Host) {
     let _ = tools::rust_src(host);
     let _ = tools::for_end_to_end(host);
     let _ = python::environment(host);
+    let _ = python::spark(host);
     let _ = vm::fetch(host);
 }
 

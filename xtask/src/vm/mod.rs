@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use self::machine::Machine;
-use crate::host::Host;
+use crate::host::{Host, TESTED};
 use crate::tally::Tally;
 use crate::{deb, tools};
 
@@ -81,7 +81,7 @@ pub fn run(host: &Host, options: &Options) -> Result<Tally> {
     let programs = match &options.programs {
         Some(programs) => std::path::absolute(programs)?,
         None if options.shell.is_some() => host.target.join("release"),
-        None => host.build_complete(&["heddle", "heddle-tests"])?,
+        None => host.build_complete(&TESTED)?,
     };
     let work = host.sh.create_temp_dir()?;
     let (mut payload, suite) = if options.package {

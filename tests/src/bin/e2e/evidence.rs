@@ -14,7 +14,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_memory_kill_keeps_the_scene),
         case!(a_brief_process_is_seen),
-        case!(a_brief_peak_is_seen_among_shared_pages),
+        case!(a_brief_peak_is_seen_among_shared_pages).host_only(),
         case!(a_survived_signal_is_in_the_timeline),
         case!(a_jvm_is_advised_on_its_heap).host_only(),
         case!(environment_values_are_never_recorded).host_only(),

@@ -12,7 +12,8 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(a_warning_lets_a_job_spill, [Mode::Root, Mode::Sampling]),
+        case!(a_warning_lets_a_job_spill, [Mode::Root]),
+        case!(a_warning_lets_a_job_spill, [Mode::Sampling]).host_only(),
         case!(observe_only_records_what_it_spared),
         case!(the_log_limit_counts_both_streams).host_only(),
         case!(the_kernel_is_given_each_limit).vm_only(),

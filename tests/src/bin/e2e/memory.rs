@@ -13,9 +13,12 @@ pub fn cases() -> Vec<Case> {
         case!(a_runaway_is_stopped_near_its_ceiling).alone(),
         case!(a_shell_never_outlives_its_runaway),
         case!(a_runaway_is_stopped_while_the_agent_is_paused, ["anon", "populate"]).alone(),
-        case!(growth_is_caught_however_it_happens, Mode::COMMON),
-        case!(memory_on_paper_kills_nobody, Mode::COMMON),
-        case!(a_creeper_gets_its_grace, Mode::COMMON),
+        case!(growth_is_caught_however_it_happens, [Mode::Root, Mode::Sampling]),
+        case!(growth_is_caught_however_it_happens, [Mode::Rootless]).host_only(),
+        case!(memory_on_paper_kills_nobody, [Mode::Root]),
+        case!(memory_on_paper_kills_nobody, [Mode::Sampling, Mode::Rootless]).host_only(),
+        case!(a_creeper_gets_its_grace, [Mode::Root]),
+        case!(a_creeper_gets_its_grace, [Mode::Sampling, Mode::Rootless]).host_only(),
         case!(a_kill_says_what_to_try_next).host_only(),
     ]
 }
