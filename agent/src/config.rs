@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use heddle_proto::{
     Bytes, Cpus, Mode, NodeName, Span,
     audit::Retention,
+    daemon::metrics,
     trust::{Address, Addresses},
 };
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,8 @@ pub struct Config {
     pub logs: logs::Settings,
     pub health: health::Settings,
     pub audit: Retention,
+    /// Unset means that none are served.
+    pub metrics: Option<metrics::Settings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -175,6 +178,7 @@ impl Config {
             .or(self.localize().fault())
             .or(self.logs.fault())
             .or(self.health.fault())
+            .or_else(|| self.metrics.as_ref()?.fault())
     }
 }
 
@@ -208,6 +212,7 @@ impl Default for Config {
             logs: logs::Settings::default(),
             health: health::Settings::default(),
             audit: Retention::default(),
+            metrics: None,
         }
     }
 }

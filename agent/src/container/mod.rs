@@ -14,6 +14,7 @@ mod confinement;
 mod environment;
 mod finish;
 mod leftovers;
+mod live_use;
 mod plan;
 mod program;
 mod quota;
@@ -22,18 +23,22 @@ mod resources;
 mod seat;
 mod shell;
 mod start;
+mod statistics;
 mod supervise;
 mod verdict;
 mod warm;
 
-use std::{fs::File, io, path::PathBuf, sync::Arc};
+use std::{fs::File, io, path::PathBuf, sync::Arc, time::Instant};
 
 pub use adopt::adopt_all;
 pub use confinement::Devices;
 use heddle_proto::{ContainerId, Mode, NodeName, audit::Results, daemon::Dir};
 pub use leftovers::{Leftovers, sweep};
+pub use live_use::measure;
 pub use registry::{Event, Handle, Registry};
 pub use start::{launch, refuse};
+use statistics::Stage;
+pub use statistics::Statistics;
 pub use warm::{expire_reports, last_reports};
 
 use crate::{
@@ -71,6 +76,8 @@ pub struct Node {
     pub depot: Depot,
     pub leftovers: Leftovers,
     pub devices: Devices,
+    /// `None` unless metrics are served.
+    pub statistics: Option<Arc<Statistics>>,
 }
 
 /// What a container has on the node's disks, which is given back when it ends.
@@ -84,6 +91,12 @@ struct Holdings {
 }
 
 impl Node {
+    /// Notes that a stage of a launch is over. Returns when the next one begins.
+    fn finish_stage(&self, stage: Stage, began: Instant) -> Instant {
+        self.statistics.iter().for_each(|statistics| statistics.note_stage(stage, began));
+        Instant::now()
+    }
+
     /// Adds to a container's journal, which outlasts the agent but not the machine.
     async fn note(self: &Arc<Self>, container: ContainerId, entry: Entry) -> io::Result<()> {
         let append = move |state: &Dir| {

@@ -6,6 +6,7 @@ use std::{
     io::{self, Seek, Write},
     os::unix::{ffi::OsStringExt, fs::OpenOptionsExt},
     sync::Arc,
+    time::Instant,
 };
 
 use heddle_proto::{audit::Results, daemon::Dir, v1};
@@ -13,7 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_bytes::ByteBuf;
 
 use super::{
-    Holdings, Node,
+    Holdings, Node, Stage,
     confinement::{self, Role},
     finish, plan, program, quota,
     registry::Inbox,
@@ -104,7 +105,7 @@ async fn start_keeper<'a>(
     held: &mut Holdings,
     inbox: &mut Inbox,
 ) -> Result<(Supervisor<'a>, Feeder<'a>), Unstarted> {
-    let container = plan.container;
+    let (container, began) = (plan.container, Instant::now());
     node.leftovers.await_gone(container.application).await;
     let (for_disk, planned) = (Arc::clone(node), plan.clone());
     let (seat, files) = node
@@ -118,6 +119,7 @@ async fn start_keeper<'a>(
     node.logs.track(seat.logs, container, plan.user.clone());
     let (files, keeper) = files
         .doing(format_args!("make the container's files in {}", node.state.path().display()))?;
+    let mut began = node.finish_stage(Stage::Prepare, began);
 
     if !spec.local_resources.is_empty() {
         held.leases = tokio::select! {
@@ -127,6 +129,7 @@ async fn start_keeper<'a>(
         }?;
         let places = held.leases.iter().map(|lease| lease.place()).collect();
         node.note(container, Entry::Leased(places)).await.doing("write the container's journal")?;
+        began = node.finish_stage(Stage::Localize, began);
     }
 
     let role = Role { master: order.master, warm: plan.warm.is_some() };
@@ -155,7 +158,9 @@ async fn start_keeper<'a>(
     });
     let cgroup = node.executor.ask(request, &files.descriptors()).await;
     let cgroup = cgroup.map_err(Refusal::node)?;
-    Ok((Supervisor::new(node, plan, cgroup, Some(keeper), Journal::default()), feeder))
+    let mut supervisor = Supervisor::new(node, plan, cgroup, Some(keeper), Journal::default());
+    supervisor.starting_since = Some(began);
+    Ok((supervisor, feeder))
 }
 
 /// Also connects, so that even a keeper that is quickly done is heard.

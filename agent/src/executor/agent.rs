@@ -58,9 +58,12 @@ impl Agent {
             let own = |end: BorrowedFd| end.try_clone_to_owned().doing("reach the executor");
             let channel = own(theirs.as_fd())?.into();
             let lifeline = Lifeline { channel: own(their_lifeline.as_fd())?.into(), pace };
+            // Its key and its token may be for root alone to read.
+            let metrics = setup.config.metrics.as_ref().map(|it| it.open()).transpose();
+            let metrics = metrics.doing("serve metrics")?;
             confine(host.privileged.then_some(setup.config.agent_uid), executor)
                 .doing("drop the agent's privilege")?;
-            Ok(service::run(setup, state, disks, channel, probes, lifeline)?)
+            Ok(service::run(setup, state, disks, channel, probes, lifeline, metrics)?)
         };
         // Under systemd it stays in the executor's unit, where its log is looked for.
         let tree = host.cgroups.as_ref().ok().filter(|_| !notify::is_heard());

@@ -86,6 +86,8 @@ pub enum Order {
     Release(Decision),
     /// Answers a status that has a `bulk`.
     Deposited { number: u64, result: Result<(), String> },
+    /// Answered with a glance.
+    Glance,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -97,6 +99,7 @@ pub enum Report {
     Input(InputProgress),
     Tasks(News),
     Ended(Box<Outcome>),
+    Glance(Glance),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +117,15 @@ pub struct Reading {
     pub usage: Bytes,
     pub virtual_total: Bytes,
     pub virtual_settled: Bytes,
+}
+
+/// What a container uses, for people to look at. No decision rests on it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Glance {
+    pub at: Timestamp,
+    pub memory: Bytes,
+    /// In all its life. `None` without a cgroup.
+    pub cpu_micros: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

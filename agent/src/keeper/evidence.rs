@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use heddle_proto::{
-    Bytes,
+    Bytes, Timestamp,
     audit::{CpuUse, MemoryUse, Process},
 };
 use nix::{
@@ -24,7 +24,7 @@ use crate::{
     cgroup::{Cgroup, Counters},
     ipc::{
         executor::CgroupId,
-        keeper::{Observed, Outcome},
+        keeper::{Glance, Observed, Outcome},
     },
     probe::Traces,
 };
@@ -108,6 +108,16 @@ impl<'a> Witness<'a> {
             cpu_micros: totals.cpu.map_or(0, |cpu| cpu.user_micros + cpu.system_micros),
             is_condemned: seen.halted.is_some() || totals.oom.kills > 0,
         }
+    }
+
+    /// It takes the cheapest figure that is sound, and leaves the record as it was.
+    pub fn glance(&self, gauge: &Gauge) -> Glance {
+        let (at, cpu) = (Timestamp::now(), self.counters.as_ref().and_then(Counters::cpu));
+        let charged = self.cgroup.and_then(Cgroup::memory).map(|memory| memory.usage_bytes);
+        let counted = || gauge.meter().filter(|it| !it.shared && !it.partial).map(|it| it.sum);
+        let read = || gauge::usage(&gauge::apportioned(census::take()));
+        let memory = charged.or_else(counted).unwrap_or_else(read);
+        Glance { at, memory, cpu_micros: cpu.map(|cpu| cpu.user_micros + cpu.system_micros) }
     }
 
     /// Notes the container as it stands. A signal waits for this, so it reuses a confirmed reading

@@ -138,6 +138,7 @@ impl<'a> Keeper<'a> {
             Order::Input { offset, data, end } => {
                 return self.input.offer(offset, &data, end).map(Report::Input);
             }
+            Order::Glance => return Some(Report::Glance(ward.witness.glance(&ward.gauge))),
             Order::AwaitOutput => self.told.awaits_output = true,
             Order::Spare => ward.capture(),
             Order::Warn(signal) => ward.warn(signal),

@@ -164,6 +164,11 @@ impl Wakes {
         [self.ring.fd().as_fd(), self.drops.as_fd()]
     }
 
+    /// How many names have found the ring full.
+    pub fn dropped(&self) -> io::Result<u64> {
+        open::<Array<MapData, u64>>(self.drops.as_fd())?.get(&0, 0).map_err(io::Error::other)
+    }
+
     /// Calls `wake` for each container that is named, and with `None` when the ring has overflowed
     /// and any container may have been. It ends only if the ring cannot be read.
     pub async fn deliver(

@@ -1,5 +1,5 @@
 //! Answers the scheduler's calls, which carry clients' output, input and logs, manage the cache,
-//! check the audit and examine the node.
+//! check the audit, examine the node and measure its containers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +21,7 @@ use tokio::{
 use super::link::Outbox;
 use crate::{
     audit::Archive,
-    container::{Handle, Node},
+    container::{self, Handle, Node},
     ipc::keeper::{MAX_INPUT, Order},
     uplink::IdentityFiles,
 };
@@ -86,6 +86,9 @@ impl Calls {
                 ),
                 Some(Question::Examine(request)) => {
                     Answer::Examination(examine(&node, request).await)
+                }
+                Some(Question::Measure(wanted)) => {
+                    Answer::Measurements(container::measure(&node, wanted).await)
                 }
                 None => Answer::Error("this node's agent does not know that call".into()),
             };

@@ -2,7 +2,10 @@
 
 use std::{
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -36,7 +39,12 @@ const MAX_MESSAGE: usize = 64 << 20;
 const EPOCHS: &str = "epochs";
 
 /// Tries each address in turn. Returns only if `exit_when_alone` says so.
-pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink) {
+pub async fn stay_connected(
+    node: &Arc<Node>,
+    setup: &Setup,
+    uplink: &Uplink,
+    is_linked: &AtomicBool,
+) {
     let mut admission = Admission::load(&uplink.memory);
     let mut fence = Fence::load(&uplink.memory.join(EPOCHS));
     let addresses = uplink.addresses();
@@ -53,6 +61,7 @@ pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink) {
                 Ok(()) => {
                     tracing::info!("joined the scheduler at {address}");
                     uplink.welcomed_by(route);
+                    is_linked.store(true, Relaxed);
                     complaints.fill(String::new());
                     let Err(status) = tokio::select! {
                         ended = session.run(node, &mut admission) => ended,
@@ -63,6 +72,7 @@ pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink) {
                 }
             },
         };
+        is_linked.store(false, Relaxed);
         if status.message() != complaints[route] {
             complaints[route] = status.message().to_owned();
             tracing::warn!(

@@ -4,21 +4,33 @@ mod admission;
 mod calls;
 mod fence;
 mod link;
+mod metrics;
 mod relay;
 mod renewal;
 mod report;
 mod spent;
 
-use std::{future, path::PathBuf, sync::Arc};
+use std::{
+    future,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+};
 
-use heddle_proto::{Mode, NodeName, Resources, daemon::Dir, v1};
+use heddle_proto::{
+    Mode, NodeName, Resources,
+    daemon::{
+        Dir,
+        metrics::{Endpoint, Exporter},
+    },
+    v1,
+};
 
 pub use crate::uplink::Access;
 use crate::{
     Config,
     audit::Recorder,
     cgroup::Controllers,
-    container::{self, Leftovers, Node, Registry},
+    container::{self, Leftovers, Node, Registry, Statistics},
     depot::Depot,
     dirs::{self, Disks},
     error::{Context, OsResult},
@@ -56,7 +68,10 @@ pub fn run(
     executor: Channel<Request, Reply>,
     probes: Option<&Probes>,
     lifeline: Lifeline,
+    metrics: Option<Endpoint>,
 ) -> OsResult<()> {
+    let statistics = metrics.as_ref().map(|_| Arc::<Statistics>::default());
+    let exporter = Exporter::start(metrics).doing("serve metrics")?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         // Transfers hold theirs for long, and must leave some for launches.
@@ -65,8 +80,9 @@ pub fn run(
         .doing("start the agent's runtime")?;
     let result = runtime.block_on(async {
         let registry = Arc::<Registry>::default();
-        let retiring = Arc::clone(&registry);
+        let (retiring, counting) = (Arc::clone(&registry), statistics.clone());
         let recorder = Recorder::start(&state.at("."), &setup.config.audit, move |sealed| {
+            counting.iter().for_each(|statistics| statistics.note_end(&sealed.record));
             retiring.retire(sealed)
         });
         let executor = Executor::new(executor).doing("watch the channel to the executor")?;
@@ -107,6 +123,7 @@ pub fn run(
             depot,
             leftovers: Leftovers::default(),
             devices: Default::default(),
+            statistics,
         });
         container::adopt_all(&node).await?;
         tracing::info!("node {} is up in {} mode, with {}", setup.name, setup.mode, setup.capacity);
@@ -123,11 +140,13 @@ pub fn run(
             let Err(error) = probes.wakes.deliver(|cgroup| node.registry.wake(cgroup)).await;
             Err(error).doing("read the probes' ring buffer")
         };
+        let is_linked = AtomicBool::new(false);
         tokio::select! {
             biased;
             result = hear_probes => result,
             result = lifeline.attend(&node) => result,
-            () = link::stay_connected(&node, setup, &uplink) => Ok(()),
+            () = link::stay_connected(&node, setup, &uplink, &is_linked) => Ok(()),
+            never = metrics::export(exporter, &node, probes, &is_linked) => never,
         }
     });
     runtime.shutdown_background();

@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
+    net::Ipv4Addr,
     path::PathBuf,
     slice,
 };
@@ -63,6 +64,7 @@ impl Shape {
             ("resources", self.node.resources.values().any(|it| !it.devices.is_empty())),
             ("policy.pool", self.node.policy.as_ref().is_some_and(|it| it.pool.is_some())),
             ("log_dirs", !self.node.log_dirs.is_empty()),
+            ("metrics", self.node.metrics.is_some()),
         ];
         if let Some((key, _)) = exclusive.iter().find(|(_, set)| *set && self.nodes > 1) {
             bail!("several nodes cannot share one `{key}`: remove it from the settings");
@@ -120,6 +122,10 @@ impl Cluster {
                 agent_uid: shape.node.agent_uid,
                 private: true,
                 exit_when_idle: Some(idle),
+                web: heddle_scheduler::Web {
+                    listen: shape.scheduler.web.listen.or(Some((Ipv4Addr::LOCALHOST, 0).into())),
+                    ..shape.scheduler.web.clone()
+                },
                 ..shape.scheduler.clone()
             }),
             Member::Node(_) => toml::to_string(&heddle_agent::Config {

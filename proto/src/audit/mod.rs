@@ -5,6 +5,7 @@ mod evidence;
 mod filter;
 mod record;
 mod retention;
+mod sizing;
 mod tasks;
 
 pub use chain::{Chain, Flaw, Head, Link, Sealed, Verifier};
@@ -16,4 +17,5 @@ pub use record::{
     Settings, Spared, Timeline, Warning,
 };
 pub use retention::Retention;
+pub use sizing::round_up;
 pub use tasks::{Attempt, Dirt, TaskRun, Tasks};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ApplicationId;
+use crate::{ApplicationId, Bytes};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +15,8 @@ pub struct Tasks {
     pub interrupted: Option<Attempt>,
     /// The first 16 tasks that left something behind, and the last.
     pub dirtied: Vec<Dirt>,
+    /// The most memory that any of them held.
+    pub peak_bytes: Bytes,
 }
 
 /// Tasks of one job with consecutive indexes.

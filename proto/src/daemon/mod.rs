@@ -1,10 +1,11 @@
 //! What every daemon does in the same way: read its settings, claim its state, reach a socket,
-//! and tell systemd.
+//! tell systemd, and serve its metrics.
 
 pub mod config;
 mod dir;
 mod layers;
 mod lock;
+pub mod metrics;
 pub mod notify;
 
 pub use dir::Dir;

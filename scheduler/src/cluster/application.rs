@@ -9,7 +9,7 @@ use heddle_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Placement, Wire};
+use super::{Bill, Placement, Wire};
 
 /// It is cheap to clone, and holds nothing that grows with its containers or tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,9 @@ pub struct Application {
     /// The first decision to end it. It ends once its last container has.
     pub outcome: Option<Outcome>,
     pub end: Option<End>,
+    /// For its containers that have ended.
+    #[serde(default)]
+    pub bill: Bill,
     /// How many of its containers have a process that outlasted SIGKILL.
     #[serde(skip)]
     pub stuck: u32,
@@ -45,6 +48,9 @@ pub struct Request {
     pub submitter: UserName,
     pub by_administrator: bool,
     pub token: Option<String>,
+    /// The id that it is to have.
+    #[serde(default)]
+    pub reserved: Option<ApplicationId>,
     /// Whom it runs as.
     pub user: UserName,
     /// That user's groups, for the queues' mappings and ACLs.
@@ -52,6 +58,11 @@ pub struct Request {
     pub view_acl: Vec<String>,
     pub modify_acl: Vec<String>,
     pub name: String,
+    /// What kind of software it is.
+    #[serde(default)]
+    pub software: String,
+    #[serde(default)]
+    pub tags: Vec<String>,
     /// As given, even empty. On accepting it, the core puts the queue that it settled on here.
     pub queue: String,
     pub priority: i32,
@@ -73,13 +84,18 @@ pub enum Kind {
     Master(Wire<v1::MasterOptions>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     /// From 1.
     pub number: u32,
     /// Set once it has been placed.
     pub container: Option<ContainerId>,
+    #[serde(default)]
+    pub node: Option<NodeName>,
     pub started: Timestamp,
+    /// It has opened a stream at least once.
+    #[serde(default)]
+    pub registered: bool,
     /// When it ended, and how.
     pub ended: Option<(Timestamp, String)>,
     /// From its container's record.
@@ -164,6 +180,7 @@ impl Application {
             job: None,
             outcome: None,
             end: None,
+            bill: Bill::default(),
             stuck: 0,
         }
     }
@@ -176,6 +193,12 @@ impl Application {
     /// That node, once it has reported that the command started.
     pub fn started_on(&self) -> Option<&NodeName> {
         self.placement.as_ref()?.started.and(self.node())
+    }
+
+    /// Whether its master need not register and has not, so that it is judged as any command is.
+    pub fn master_is_plain(&self) -> bool {
+        self.request.kind.master().is_some_and(|it| it.registration_optional && !it.unmanaged)
+            && self.attempts.last().is_some_and(|attempt| !attempt.registered)
     }
 
     pub fn is_stuck(&self) -> bool {

@@ -19,8 +19,8 @@ impl Cluster {
         if application.attempts.len() == ATTEMPTS_KEPT {
             application.attempts.remove(0);
         }
-        let (container, started, ended, exit) = (None, self.now, None, None);
-        application.attempts.push(Attempt { number, container, started, ended, exit, failures });
+        let attempt = Attempt { number, started: self.now, failures, ..Attempt::default() };
+        application.attempts.push(attempt);
         let own = ContainerId { application: id, attempt: number, epoch: self.epoch, number: 1 };
         application.container = is_managed.then_some(own);
         application.placement = None;
@@ -37,7 +37,7 @@ impl Cluster {
         let runs = options.unmanaged || live.application.started_on().is_some();
         if live.application.outcome.is_some() {
             self.timers.set(Timer::Master(id), self.config.masters.exit_timeout.0);
-        } else if runs && live.master.is_none() {
+        } else if runs && live.master.is_none() && !live.application.master_is_plain() {
             self.timers.set(Timer::Master(id), self.config.masters.master_timeout.0);
         }
     }
@@ -68,9 +68,10 @@ impl Cluster {
         let Some(live) = self.applications.get_mut(&id) else { return };
         let application = &mut live.application;
         let Some(options) = application.request.kind.master().copied() else { return };
+        let is_plain = application.master_is_plain();
         let Some(attempt) = application.attempts.last_mut() else { return };
         let has_verdict = application.outcome.as_ref().is_some_and(|outcome| outcome.by_master);
-        let how = phrase(record, has_verdict);
+        let how = phrase(record, has_verdict || is_plain);
         attempt.ended = Some((self.now, how.clone()));
         attempt.exit = Some((record.cause, record.exit_status));
         attempt.failures += u32::from(!has_verdict && uses_an_attempt(record.cause));
@@ -79,6 +80,9 @@ impl Cluster {
         self.store(id);
         if is_over {
             return;
+        }
+        if is_plain && record.cause == Cause::Exited && record.succeeded() {
+            return self.conclude(id, Outcome::new(FinalStatus::Succeeded, ""));
         }
         if failures >= self.config.masters.attempts_for(options.max_attempts) {
             let why = format!("its master has no attempt left: attempt {number} {how}");
@@ -111,9 +115,9 @@ fn uses_an_attempt(cause: Cause) -> bool {
     !matches!(cause, DisksFailed | NodeLost | Preempted | Released | UserRequest)
 }
 
-fn phrase(record: &Record, has_verdict: bool) -> String {
+fn phrase(record: &Record, owes_no_verdict: bool) -> String {
     match (record.cause, &record.rule) {
-        (Cause::Exited, _) if has_verdict => format!("exited with {}", record.exit_status),
+        (Cause::Exited, _) if owes_no_verdict => format!("exited with {}", record.exit_status),
         (Cause::Exited, _) => format!("exited with {} and gave no verdict", record.exit_status),
         (cause, Some(rule)) => {
             format!("ended as {cause} ({})", heddle_proto::text::shorten(rule, 200))

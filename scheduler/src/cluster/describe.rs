@@ -18,6 +18,7 @@ impl Cluster {
         let own = application.container.zip(placement.as_ref());
         let is_done =
             end.is_some() || application.attempts.last().is_some_and(|it| it.exit.is_some());
+        let (held, bill) = self.account_of(application);
         v1::Application {
             id: id.to_string(),
             name: request.name.clone(),
@@ -49,6 +50,13 @@ impl Cluster {
             }
             .into(),
             diagnostics: outcome.as_ref().map(|it| it.diagnostics.clone()).unwrap_or_default(),
+            r#type: request.software.clone(),
+            tags: request.tags.clone(),
+            launched_micros: bill.since.unwrap_or_default().0,
+            allocated: Some(held.into()),
+            memory_mib_seconds: bill.mib_seconds as u64,
+            cpu_seconds: bill.cpu_seconds as u64,
+            unmanaged: request.kind.master().is_some_and(|it| it.unmanaged),
         }
     }
 
@@ -81,6 +89,7 @@ impl Cluster {
             node.quarantine.clone(),
             is_spared.then(|| "most nodes are silent, so none is declared lost yet".into()),
         ];
+        let (recent_exits, recent_failures) = node.recent.totals(self.timers.awake());
         Some(v1::Node {
             name: name.to_string(),
             state: node.state().into(),
@@ -94,6 +103,8 @@ impl Cluster {
             labels: offer.labels,
             counts: offer.counts,
             allocated_counts: allocated.counts,
+            recent_exits,
+            recent_failures,
         })
     }
 }
@@ -131,5 +142,6 @@ fn attempt(id: ApplicationId, attempt: &Attempt) -> v1::MasterAttempt {
         started_micros: attempt.started.0,
         ended_micros: ended.0,
         outcome,
+        node: attempt.node.as_ref().map(NodeName::to_string).unwrap_or_default(),
     }
 }

@@ -231,6 +231,10 @@ impl Cluster {
         let concerns_master = self.concerns_master(id);
         let Some(container) = self.remove(id) else { return };
         let Some(live) = self.applications.get_mut(&id.application) else { return };
+        live.application.bill.add(&container, self.now);
+        if container.program.is_some() {
+            self.changed.insert(id.application, true);
+        }
         let is_own = live.application.container == Some(id);
         if is_own && let Some(placement) = &mut live.application.placement {
             placement.started = record.timeline.started.or(placement.started);

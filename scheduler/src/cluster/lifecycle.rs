@@ -55,8 +55,8 @@ impl Cluster {
         }
         self.admit(&mut request)?;
         self.cap_memory(&mut request)?;
-        let (id, size) = (self.next_application, self.size_for(&request));
-        self.next_application.sequence += 1;
+        let (id, size) = (self.id_for(&request)?, self.size_for(&request));
+        self.counts.submitted += 1;
         self.effects.answer = Answer::Submitted(id);
 
         let mut application = Application::new(id, request, size, self.now);
@@ -233,6 +233,7 @@ impl Cluster {
             exit = attempt.exit;
         }
         application.end = Some(End { at: self.now, exit });
+        self.count_end(&application);
         self.effects.writes.push(Write::Changed(application.clone()));
         self.effects.outputs.push(Output::Show(application, record));
     }

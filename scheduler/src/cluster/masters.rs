@@ -57,10 +57,12 @@ impl Cluster {
         let Some(live) = self.applications.get_mut(&id) else { return };
         live.master = Some(Asks::default());
         let attempt = live.application.attempts.last().map_or(1, |attempt| attempt.number);
-        let has_begun = std::mem::replace(&mut live.application.begun, true);
+        live.application.begun = true;
+        let last = live.application.attempts.last_mut();
+        let is_first = last.is_some_and(|it| !std::mem::replace(&mut it.registered, true));
         live.warnings.retain(|_, notice| notice.deadline_micros > self.now.0);
         let warnings: Vec<_> = live.warnings.values().cloned().collect();
-        if !has_begun {
+        if is_first {
             self.store(id);
         }
         let held = self.containers_of(id).filter(|container| self.concerns_master(container.id));

@@ -40,6 +40,8 @@ pub struct JobPast {
 pub enum Event {
     /// A session or an unmanaged master has an empty spec. Answered with [`Answer::Submitted`].
     Submit(Request, Spec),
+    /// Answered with [`Answer::Reserved`].
+    Reserve(UserName),
     Renew(ApplicationId),
     Kill(ApplicationId, Kill),
     AddTasks(ApplicationId, v1::AddTasksRequest),
@@ -114,6 +116,7 @@ pub enum Answer {
     #[default]
     Done,
     Submitted(ApplicationId),
+    Reserved(ApplicationId),
     /// The tasks that will never start.
     Cancelled(Vec<u64>),
     /// The master is owed these containers' records, which only the store has.

@@ -6,6 +6,7 @@
 mod application;
 mod asks;
 mod attempts;
+mod bills;
 mod container;
 mod describe;
 mod drain;
@@ -19,9 +20,11 @@ mod presence;
 mod quarantine;
 mod queries;
 mod reconcile;
+mod reservations;
 mod restore;
 mod settings;
 mod sharing;
+mod statistics;
 #[cfg(test)]
 pub mod tests;
 mod timers;
@@ -33,9 +36,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use heddle_proto::{
     ApplicationId, ContainerId, NodeName, Timestamp, UserName,
     audit::{Chain, Head},
+    v1,
 };
 
 pub use application::{Application, Attempt, End, FinalStatus, Kill, Kind, Outcome, Request};
+use bills::Bill;
 pub use container::{Container, Placement, Program, Verdict};
 pub use drain::Drain;
 use jobs::Jobs;
@@ -45,7 +50,9 @@ pub use messages::{
 };
 use nodes::{Census, Node};
 use quarantine::Quarantine;
+use reservations::Reservations;
 pub use settings::{MasterRules, QuarantineRules};
+pub use statistics::Statistics;
 use timers::{Timer, Timers};
 use uploads::Uploads;
 pub use uploads::{upload_in, uploads_in};
@@ -57,6 +64,9 @@ pub struct Cluster {
     config: Config,
     epoch: u32,
     next_application: ApplicationId,
+    reservations: Reservations,
+    /// Of applications that were submitted, or have ended, in this run.
+    counts: v1::ApplicationCounts,
     heads: BTreeMap<Chain, Head>,
     applications: BTreeMap<ApplicationId, Live>,
     /// Boxed, since the map moves its values about.
@@ -69,6 +79,7 @@ pub struct Cluster {
     census: Census,
     strays_seen: u64,
     quarantine: Quarantine,
+    statistics: Option<Statistics>,
     rm: ResourceManager,
     jobs: Jobs,
     timers: Timers,
@@ -100,6 +111,8 @@ impl Cluster {
             config: config.clone(),
             epoch,
             next_application: ApplicationId { cluster: start, sequence: 1 },
+            reservations: Reservations::new(),
+            counts: v1::ApplicationCounts::default(),
             heads,
             applications: BTreeMap::new(),
             containers: BTreeMap::new(),
@@ -110,6 +123,7 @@ impl Cluster {
             census: Census::default(),
             strays_seen: 0,
             quarantine: Quarantine::default(),
+            statistics: config.metrics.as_ref().map(|_| Statistics::default()),
             rm: ResourceManager::new(&config.sharing()),
             jobs: Jobs::default(),
             timers: Timers::default(),
@@ -128,6 +142,7 @@ impl Cluster {
         self.now = now;
         match event {
             Event::Submit(request, spec) => self.submit(request, spec)?,
+            Event::Reserve(user) => self.effects.answer = Answer::Reserved(self.reserve(user)?),
             Event::Renew(application) => self.renew(application),
             Event::Kill(application, kill) => self.kill(application, kill),
             Event::AddTasks(job, tasks) => self.add_tasks(job, tasks)?,
@@ -147,6 +162,7 @@ impl Cluster {
         self.cap_quarantine();
         self.settle();
         self.publish();
+        self.count_ends();
         Ok(std::mem::take(&mut self.effects))
     }
 

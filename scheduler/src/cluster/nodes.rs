@@ -7,7 +7,7 @@ use heddle_proto::{
     v1::{self, NodeState, master_event},
 };
 
-use super::{Cluster, Drain, Report, presence::Silence};
+use super::{Cluster, Drain, Report, presence::Silence, statistics::Recent};
 use crate::rm::{NodeSpec, Size};
 
 const MAX_HEALTH_REPORT: usize = 1024;
@@ -22,6 +22,7 @@ pub struct Node {
     pub drain: Option<Drain>,
     /// Why it has been set aside.
     pub quarantine: Option<String>,
+    pub recent: Recent,
     pub containers: BTreeSet<ContainerId>,
     /// Containers that it holds though the scheduler had given them up. They are being ended.
     /// Each has the id under which its room is booked.

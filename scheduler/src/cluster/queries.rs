@@ -74,6 +74,10 @@ impl Cluster {
         self.nodes.get(name).map(|node| node.state())
     }
 
+    pub fn node_states(&self) -> impl Iterator<Item = (&NodeName, NodeState)> {
+        self.nodes.iter().map(|(name, node)| (name, node.state()))
+    }
+
     /// Whether it takes orders and calls, healthy or not.
     pub fn is_connected(&self, name: &NodeName) -> bool {
         self.nodes.get(name).is_some_and(|node| node.presence == Presence::Connected)

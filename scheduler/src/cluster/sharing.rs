@@ -174,8 +174,11 @@ impl Cluster {
         let (is_own, has_tasks) =
             (application.container == Some(id), application.request.kind.has_tasks());
         let is_first = !std::mem::replace(&mut application.begun, true);
+        if let Some(statistics) = self.statistics.as_mut().filter(|_| is_first) {
+            statistics.note_wait(&application.request.queue, self.now.since(application.submitted));
+        }
         if is_own && let Some(attempt) = application.attempts.last_mut() {
-            attempt.container = Some(id);
+            (attempt.container, attempt.node) = (Some(id), Some(node.clone()));
             self.store(id.application);
         } else if is_own || is_first {
             self.show(id.application);

@@ -39,6 +39,13 @@ impl Scheduler for Service {
         self.accept(&caller, request).await.map(Response::new)
     }
 
+    async fn reserve_application(
+        &self,
+        request: Request<v1::ReserveApplicationRequest>,
+    ) -> Reply<v1::ReserveApplicationResponse> {
+        self.reserve(access::caller(&request)?).map(Response::new)
+    }
+
     async fn attach(&self, request: Request<v1::AttachRequest>) -> Reply<Self::AttachStream> {
         let (caller, request) = open(request)?;
         let shown = self.focus(&caller, &request.target).await?.shown()?;
@@ -93,6 +100,22 @@ impl Scheduler for Service {
         let (caller, request) = open(request)?;
         let applications = self.list(caller, request).await?;
         Ok(Response::new(v1::ListApplicationsResponse { applications }))
+    }
+
+    async fn list_containers(
+        &self,
+        request: Request<v1::ListContainersRequest>,
+    ) -> Reply<v1::ListContainersResponse> {
+        let (caller, request) = open(request)?;
+        self.live_containers(&caller, request).await.map(Response::new)
+    }
+
+    async fn report_usage(
+        &self,
+        request: Request<v1::ReportUsageRequest>,
+    ) -> Reply<v1::ReportUsageResponse> {
+        let (caller, request) = open(request)?;
+        self.add_up_usage(&caller, request).await.map(Response::new)
     }
 
     async fn list_nodes(&self, _: Request<v1::ListNodesRequest>) -> Reply<v1::ListNodesResponse> {
@@ -225,6 +248,11 @@ impl Scheduler for Service {
         Ok(Response::new(self.hub.inspect(|cluster| cluster.rm().fit(&asked))))
     }
 
+    async fn sign_in(&self, request: Request<v1::SignInRequest>) -> Reply<v1::SignInResponse> {
+        let (caller, request) = open(request)?;
+        self.access.visits.begin(&caller, request.token).map(Response::new)
+    }
+
     async fn get_cluster(
         &self,
         request: Request<v1::GetClusterRequest>,
@@ -238,6 +266,8 @@ impl Scheduler for Service {
             version: env!("CARGO_PKG_VERSION").into(),
             clock_micros: Timestamp::now().0,
             caller: access::caller(&request)?.to_string(),
+            started_micros: self.hub.inspect(|cluster| cluster.started().0),
+            applications: Some(self.hub.inspect(|cluster| cluster.counts())),
         }))
     }
 }

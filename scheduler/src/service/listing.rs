@@ -69,8 +69,7 @@ impl Service {
             }
         }
         let (before, all) = (optional(&asked.before)?, asked.all);
-        let limit =
-            if asked.limit == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(asked.limit as usize) };
+        let limit = page_size(asked.limit);
         let board = self.hub.board.clone();
         let wanted = move |it: &Application| caller.may_view(it) && matches(&asked, it);
         let applications = if all {
@@ -82,6 +81,10 @@ impl Service {
         };
         Ok(applications.iter().map(|application| self.describe(application)).collect())
     }
+}
+
+pub fn page_size(asked: u32) -> usize {
+    if asked == 0 { DEFAULT_PAGE } else { MAX_PAGE.min(asked as usize) }
 }
 
 fn matches(asked: &v1::ListApplicationsRequest, application: &Application) -> bool {

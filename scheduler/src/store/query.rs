@@ -2,7 +2,7 @@
 
 use heddle_proto::{
     ApplicationId, ContainerId,
-    audit::{Chain, Sealed},
+    audit::{Chain, Record, Sealed},
     v1::RecordFilter,
 };
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
@@ -93,6 +93,15 @@ impl Query<'_> {
         }
         let next = Cursor(self.snapshot.open_table(COUNTERS)?.value(ARRIVALS)? + 1);
         Ok(Page { lines, next, is_last: true })
+    }
+
+    /// Shows a page's worth of records to `visitor`. Returns where to go on, unless that was all.
+    pub fn visit(&self, from: Cursor, mut visitor: impl FnMut(&Record)) -> Result<Option<Cursor>> {
+        let mut arrivals = self.candidates(from)?;
+        for sealed in self.standing(arrivals.by_ref().take(PAGE_VISITS)) {
+            visitor(&sealed?.record);
+        }
+        Ok(arrivals.next().transpose()?.map(Cursor))
     }
 
     fn candidates(&self, Cursor(from): Cursor) -> Result<Arrivals> {

@@ -16,6 +16,7 @@ use tokio::sync::{Notify, broadcast, mpsc, watch};
 
 use self::traffic::Traffic;
 pub use self::traffic::{Inlet, split};
+use super::live_use::Sighting;
 use crate::ipc::{
     executor::{CgroupId, Limits},
     journal::Plan,
@@ -38,6 +39,8 @@ pub enum Event {
 pub struct Progress {
     pub output: OutputSize,
     pub input: InputProgress,
+    /// What it used when somebody last asked.
+    pub sighting: Option<Sighting>,
 }
 
 #[derive(Clone)]

@@ -11,7 +11,8 @@ use std::{
 use heddle_proto::{Cause, audit::Spared, v1};
 
 use super::{
-    Node,
+    Node, Stage,
+    live_use::Sighting,
     registry::Inbox,
     verdict::{Ending, KeeperFate},
     warm::{self, Feeder},
@@ -42,6 +43,8 @@ pub struct Supervisor<'a> {
     spared: Option<Spared>,
     /// A recall whose answer has not come.
     recall: Option<Session>,
+    /// Set for a launch, until its keeper has been heard.
+    pub starting_since: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -71,6 +74,7 @@ impl<'a> Supervisor<'a> {
             kill: journal.decision.map(|decision| (decision, false)),
             spared: journal.spared,
             recall: None,
+            starting_since: None,
         }
     }
 
@@ -147,6 +151,10 @@ impl<'a> Supervisor<'a> {
                         inbox.progress.send_modify(|progress| progress.output = size);
                         None
                     }
+                    Report::Glance(glance) => {
+                        inbox.progress.send_modify(|it| it.sighting = Some(Sighting::after(it.sighting, glance)));
+                        None
+                    }
                     Report::Input(input) => {
                         inbox.progress.send_modify(|progress| progress.input = input);
                         None
@@ -172,6 +180,7 @@ impl<'a> Supervisor<'a> {
                 format!("it speaks version {}, which needs a newer agent", status.version),
             ));
         }
+        self.starting_since.take().map(|began| self.node.finish_stage(Stage::Start, began));
         let (state, stuck) = match status.phase {
             Phase::Running => (v1::ContainerState::Running, Vec::new()),
             Phase::Killing => (v1::ContainerState::Killing, Vec::new()),

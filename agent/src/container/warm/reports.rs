@@ -59,7 +59,7 @@ pub fn blame_first_task(node: &Node, plan: &Plan, outcome: &Outcome) -> Tasks {
     };
     node.registry.report(plan.container, vec![end], None);
     let ran = vec![TaskRun { job: task.job, first: task.index, count: 1 }];
-    Tasks { count: 1, ran, interrupted: Some(task), dirtied: Vec::new() }
+    Tasks { count: 1, ran, interrupted: Some(task), ..Tasks::default() }
 }
 
 /// What must be sent again before an ended container's record is. It blocks.

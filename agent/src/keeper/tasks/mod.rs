@@ -19,7 +19,10 @@ use std::{
     time::Instant,
 };
 
-use heddle_proto::{Bytes, Cause, Timestamp, audit::Timeline};
+use heddle_proto::{
+    Bytes, Cause, Timestamp,
+    audit::{Tasks, Timeline},
+};
 
 use self::{
     ends::Ends, history::History, premises::Premises, queue::Queue, turn::Turn, worker::Worker,
@@ -196,7 +199,7 @@ impl<'a> Series<'a> {
         self.premises.vacate();
         outcome.job =
             self.last_job.map(|job| TaskJob { command: job.shown.clone(), timeout: job.timeout });
-        outcome.tasks = Some(self.history.tasks);
+        outcome.tasks = Some(Tasks { peak_bytes: self.peak, ..self.history.tasks });
         self.ends.repeat();
         (outcome, News { ends: self.ends.take_unsent(), recalled: None })
     }

@@ -1,7 +1,7 @@
 //! A container's request: each resource is checked at its source, then found or fetched.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -116,11 +116,13 @@ impl Inner {
                 Lookup::Coming(seat) => {
                     *lock(gauge) =
                         Some((Arc::clone(&seat.transfer), version.size.or(order.pins.size)));
+                    self.misses.fetch_add(1, Relaxed);
                     return seat.wait().await;
                 }
                 Lookup::Cached(lease) => {
                     let (stock, entry) = (Arc::clone(&self.stock), Arc::clone(&lease.entry));
                     if blocking(move || stock.glance(&entry)).await? {
+                        self.hits.fetch_add(1, Relaxed);
                         return Ok(lease);
                     }
                 }

@@ -9,10 +9,13 @@ mod stock;
 mod tests;
 mod upkeep;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use flight::Flights;
-use heddle_proto::{ApplicationId, UserName};
+use heddle_proto::{ApplicationId, UserName, daemon::metrics::Sheet};
 pub use stock::Lease;
 use stock::Stock;
 
@@ -51,6 +54,9 @@ struct Inner {
     checks: Shares,
     downloads: Shares,
     verifications: Shares,
+    /// Resources that were on disk already, and those that had to be waited for.
+    hits: AtomicU64,
+    misses: AtomicU64,
 }
 
 impl Cache {
@@ -73,6 +79,8 @@ impl Cache {
             checks: Shares::new(CHECKS_PER_USER),
             downloads: Shares::new(fetch.downloads_per_user.into()),
             verifications: Shares::new(1),
+            hits: AtomicU64::new(0),
+            misses: AtomicU64::new(0),
             settings,
         });
         Ok(Arc::new(Self { inner, workers: Workers::start().doing("start the cache's threads")? }))
@@ -97,6 +105,20 @@ impl Cache {
     pub fn start_upkeep(&self) {
         let _workers = self.workers.handle.enter();
         upkeep::start(&self.inner.stock, &self.inner.settings.cache);
+    }
+
+    pub fn write_to(&self, sheet: &mut Sheet) {
+        let Inner { hits, misses, stock, .. } = &*self.inner;
+        let lookups = [("hit", hits), ("miss", misses)];
+        let lookups = lookups.map(|(result, count)| ([result.into()], count.load(Relaxed)));
+        sheet.counters(
+            "agent_cache_lookups",
+            "Resources sought in the cache.",
+            ["result"],
+            lookups,
+        );
+        let size = stock.ledger().pooled().0 as f64;
+        sheet.gauge("agent_cache_bytes", "The size of the public and private entries.", size);
     }
 
     /// Its entries' files go with its directory.

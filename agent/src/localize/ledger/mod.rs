@@ -98,6 +98,10 @@ impl<T> Ledger<T> {
         Self { target, pooled: Bytes(0), accounts, offered, idle }
     }
 
+    pub fn pooled(&self) -> Bytes {
+        self.pooled
+    }
+
     pub fn get(&self, number: Number) -> Option<&Account<T>> {
         self.accounts.get(&number)
     }

@@ -261,3 +261,60 @@ fn a_hostile_master_is_refused_whole() {
     }
     assert_eq!((stage.view().containers, stage.bench.take_orders().len()), (1, 1));
 }
+
+#[test]
+fn a_master_that_need_not_register_is_a_plain_command_until_it_does() {
+    let options = v1::MasterOptions { registration_optional: true, ..Default::default() };
+    let mut bench = Bench::new("");
+    bench.join("a", LARGE, &[]);
+    let id = bench.submit(request("alice", SMALL, Kind::Master(options.into()))).unwrap();
+    bench.report("a", Report::Status(running(bench.own(id), SMALL)));
+    assert_eq!(bench.cluster.timers.left(&Timer::Master(id)), None);
+    bench.end(record(bench.own(id), "a", 1));
+    bench.end(record(bench.own(id), "a", 0));
+    let view = bench.view(id);
+    let outcomes: Vec<_> = view.attempts.iter().map(|it| &*it.outcome).collect();
+    assert_eq!(outcomes, ["exited with 1", "exited with 0"]);
+    assert_eq!(view.final_status(), v1::FinalStatus::Succeeded);
+
+    let mut stage = Stage::new("", "", options);
+    stage.bench.restart();
+    stage.bench.end(record(stage.bench.own(stage.id), "a", 0));
+    assert_eq!(stage.view().attempts[0].outcome, "exited with 0 and gave no verdict");
+}
+
+#[test]
+fn an_application_is_billed_for_started_containers_through_a_restart() {
+    let mut stage = Stage::managed(false);
+    let granted = stage.ask(2, 0);
+    stage.start(granted[0]);
+    stage.bench.pass(2, &["a"]);
+    stage.bench.finish("a", granted[0]);
+    stage.bench.restart();
+    stage.bench.pass(1, &[]);
+    let view = stage.view();
+    assert_eq!((view.memory_mib_seconds, view.cpu_seconds), (128 * (3 + 2), 3 + 2));
+    assert_eq!((view.allocated, view.launched_micros), (Some((SMALL + SMALL).into()), START.0));
+}
+
+#[test]
+fn a_reserved_id_serves_its_own_user_once_and_in_time() {
+    let mut bench = Bench::new("");
+    let mut reserve = || match bench.handle(Event::Reserve(user("alice"))) {
+        Ok(Answer::Reserved(id)) => Some(id),
+        _ => None,
+    };
+    let (first, second) = (reserve(), reserve());
+    assert_eq!(std::iter::from_fn(reserve).take(2000).count(), 998);
+    let under = |by, reserved| Request { reserved, ..request(by, SMALL, Kind::Container) };
+    assert!(bench.submit(under("alice", None)).ok() > second);
+    assert!(matches!(bench.submit(under("bob", first)), Err(Refusal::Invalid(_))));
+    assert_eq!(bench.submit(under("alice", first)).ok(), first);
+    assert!(matches!(bench.submit(under("alice", first)), Err(Refusal::Invalid(_))));
+    bench.pass(600, &[]);
+    assert!(matches!(bench.submit(under("alice", second)), Err(Refusal::Invalid(_))));
+    assert!(bench.handle(Event::Reserve(user("alice"))).is_ok());
+    bench.kill(first.unwrap());
+    let counts = bench.cluster.counts();
+    assert_eq!((counts.submitted, counts.killed, counts.accepted), (2, 1, 1));
+}

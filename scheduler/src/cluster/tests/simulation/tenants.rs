@@ -50,7 +50,7 @@ impl World {
                 asked = size(64, 1);
                 let (unmanaged, keep_containers) = (rng.u8(..3) == 0, rng.bool());
                 Kind::Master(
-                    v1::MasterOptions { unmanaged, keep_containers, max_attempts: 0 }.into(),
+                    v1::MasterOptions { unmanaged, keep_containers, ..Default::default() }.into(),
                 )
             }
         };

@@ -1,0 +1,121 @@
+//! The scheduler's metrics. Their labels are nodes, queues and fixed words, and never a tenant's text.
+
+use std::collections::BTreeMap;
+
+use heddle_proto::{
+    Resources, Timestamp,
+    daemon::metrics::Sheet,
+    v1::{self, NodeState, TaskOutcome},
+};
+
+use crate::cluster::{Cluster, Statistics};
+
+/// All that a standby has to say.
+pub fn of_process(sheet: &mut Sheet, leads: bool) {
+    let version = [([env!("CARGO_PKG_VERSION").into()], 1.0)];
+    sheet.gauges("scheduler_info", "The scheduler's version.", ["version"], version);
+    sheet.gauge("scheduler_leader", "Whether this scheduler leads.", leads.into());
+}
+
+pub fn of_cluster(sheet: &mut Sheet, cluster: &Cluster, now: Timestamp) {
+    let Some(statistics) = cluster.statistics() else { return };
+    of_process(sheet, true);
+    nodes(sheet, cluster);
+    exits(sheet, cluster, statistics);
+    tasks(sheet, statistics);
+    let queues = cluster.rm().queues();
+    shares(sheet, &queues);
+    waiting(sheet, cluster, statistics, &queues, now);
+}
+
+/// `lost` from `NODE_STATE_LOST`.
+fn word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).to_ascii_lowercase()
+}
+
+/// Each value of a protocol's enum, but for the unspecified one.
+fn variants<T: TryFrom<i32>>() -> impl Iterator<Item = T> {
+    (1..).map_while(|number| T::try_from(number).ok())
+}
+
+fn nodes(sheet: &mut Sheet, cluster: &Cluster) {
+    let count = |state: NodeState| {
+        let nodes = cluster.node_states().filter(|(_, own)| *own == state);
+        ([word(state.as_str_name())], nodes.count() as f64)
+    };
+    sheet.gauges("nodes", "Nodes in each state.", ["state"], variants().map(count));
+}
+
+fn exits(sheet: &mut Sheet, cluster: &Cluster, statistics: &Statistics) {
+    let by_cause = statistics.exits.iter().flat_map(|(node, exits)| {
+        exits.by_cause.iter().map(move |(cause, &it)| ([node.to_string(), cause.to_string()], it))
+    });
+    sheet.counters("container_exits", "Containers that ended.", ["node", "cause"], by_cause);
+    let failures = cluster.node_states().map(|(node, _)| {
+        ([node.to_string()], statistics.exits.get(node).map_or(0, |exits| exits.failures))
+    });
+    sheet.counters("container_failures", "Containers that failed.", ["node"], failures);
+}
+
+fn tasks(sheet: &mut Sheet, statistics: &Statistics) {
+    let count = |outcome: TaskOutcome| {
+        ([word(outcome.as_str_name())], statistics.attempts.get(&outcome).copied().unwrap_or(0))
+    };
+    sheet.counters("task_attempts", "Attempts that ended.", ["outcome"], variants().map(count));
+    let Statistics { started, reused, .. } = *statistics;
+    let runs = [(["new".into()], started - reused), (["reused".into()], reused)];
+    sheet.counters("task_runs", "Attempts that ran, by their container.", ["container"], runs);
+}
+
+fn shares(sheet: &mut Sheet, queues: &[v1::Queue]) {
+    let amounts = |part: fn(Resources) -> f64| {
+        queues.iter().flat_map(move |queue| {
+            let v1::Queue { guarantee, ceiling, share, used, demand, .. } = *queue;
+            let kinds = ["guarantee", "ceiling", "share", "used", "demand"].into_iter();
+            let row = move |(kind, amount): (&str, Option<v1::Resources>)| {
+                ([queue.path.clone(), kind.into()], part(amount.into()))
+            };
+            kinds.zip([guarantee, ceiling, share, used, demand]).map(row)
+        })
+    };
+    let labels = ["queue", "kind"];
+    let memory = amounts(|it| it.memory.0 as f64);
+    sheet.gauges("queue_memory_bytes", "A queue's memory.", labels, memory);
+    sheet.gauges("queue_cpus", "A queue's CPUs.", labels, amounts(|it| it.cpus.into()));
+    let containers = queues.iter().map(|it| ([it.path.clone()], it.containers as f64));
+    sheet.gauges("queue_containers", "A queue's containers.", ["queue"], containers);
+    let applications = queues.iter().flat_map(|queue| {
+        let states =
+            [("running", queue.running_applications), ("held", queue.waiting_applications)];
+        states.map(|(state, count)| ([queue.path.clone(), state.into()], count.into()))
+    });
+    sheet.gauges("queue_applications", "A queue's applications.", ["queue", "state"], applications);
+}
+
+fn waiting(
+    sheet: &mut Sheet,
+    cluster: &Cluster,
+    statistics: &Statistics,
+    queues: &[v1::Queue],
+    now: Timestamp,
+) {
+    // A parent comes just before its first child.
+    let is_parent = |at: usize, path: &str| {
+        let next = queues.get(at + 1).and_then(|next| next.path.strip_prefix(path));
+        path == "root" || next.is_some_and(|rest| rest.starts_with('.'))
+    };
+    let paths = queues.iter().map(|queue| queue.path.as_str()).enumerate();
+    let leaves = paths.filter(|&(at, path)| !is_parent(at, path));
+    let mut oldest: BTreeMap<_, _> = leaves.map(|(_, path)| (path, now)).collect();
+    for application in cluster.live_applications().filter(|it| !it.begun) {
+        // A session or an empty job has not begun, but waits for nothing.
+        let has_work = application.job.as_ref().is_none_or(|job| job.tasks > 0);
+        if let Some(since) = oldest.get_mut(&*application.request.queue).filter(|_| has_work) {
+            *since = application.submitted.min(*since);
+        }
+    }
+    let waits = oldest.keys().map(|&path| ([path.into()], statistics.waits(path)));
+    sheet.histograms("queue_wait_seconds", "Time until a first container.", ["queue"], waits);
+    let ages = oldest.iter().map(|(&path, &at)| ([path.into()], now.since(at).as_secs_f64()));
+    sheet.gauges("queue_longest_wait_seconds", "The longest wait under way.", ["queue"], ages);
+}
