@@ -48,7 +48,7 @@ impl Queues {
     }
 }
 
-fn object(queue: &v1::Queue) -> Value {
+pub fn object(queue: &v1::Queue) -> Value {
     json!({
         "path": queue.path,
         "state": lower_case(queue.state().as_str_name()),
