@@ -26,23 +26,24 @@ _RUNTIME = ".heddle-runtime"
 _SHIPPED = ("__init__", "_errors", "_frames", "_runner", "registry", "worker")
 _VERSION = "{}.{}".format(*sys.version_info)
 NO_PYTHON = f"the node has no Python {_VERSION} that this user can run"
+_RUN = f"""import os, sys; sys.path.insert(0, os.path.abspath("{_RUNTIME}"))
+from heddle._runner import main; main()"""
 _LAUNCH = f"""
 for python; do
     "$python" -Sc 'import sys; sys.exit(sys.hexversion >> 16 != {sys.hexversion >> 16})' \\
         2>/dev/null || continue
-    exec "$python" -c 'import os, sys; sys.path.insert(0, os.path.abspath("{_RUNTIME}"))
-from heddle._runner import main; main()'
+    exec "$python" -c "$0"
 done
 echo "{NO_PYTHON}, and pickled code needs the caller's version. Tried: $*" >&2
 exit 127
 """
 
 
-def command(python: str | os.PathLike[str] | None) -> list[str]:
+def command(python: str | os.PathLike[str] | None, code: str = _RUN) -> list[str]:
     """Only the node can tell which interpreter its tenant can run."""
     names = [f"python{_VERSION}", "python3"]
     usual = [sys.executable, *names, *(f"/usr/bin/{name}" for name in names)]
-    return ["/bin/sh", "-c", _LAUNCH, "python", *([os.fspath(python)] if python else usual)]
+    return ["/bin/sh", "-c", _LAUNCH, code, *([os.fspath(python)] if python else usual)]
 
 
 def runtime(uploads: Uploads) -> files_pb2.LocalResource:

@@ -118,23 +118,8 @@ class Master:
         _options.check(options, _options.Program)
         if self._id.removeprefix("application") + "_" not in container:
             raise ValueError(f"{container!r} is not a container of {self._id}")
-        if container not in self._tokens:
-            return
         uploads: _files.Uploads = {}
-        spec = _options.spec(command, options, uploads)
-
-        def request() -> pb.StartContainerRequest:
-            token = self._tokens.get(container)
-            return pb.StartContainerRequest(container=container, token=token, spec=spec)
-
-        def call() -> pb.StartContainerResponse:
-            return self._link.call("Masters/StartContainer", request, pb.StartContainerResponse)
-
-        try:
-            _files.provide(self._link, uploads, call)
-        except Refused as refusal:
-            if refusal.code != "NOT_FOUND" and container in self._tokens:
-                raise
+        self._launch(container, _options.spec(command, options, uploads), uploads)
 
     def stop(self, container: str, reason: str = "") -> None:
         """Ends a container, or gives back one that was never started."""
@@ -156,6 +141,25 @@ class Master:
         )
         self._link.call("Masters/FinishApplication", request, pb.FinishApplicationResponse)
         self._link.close()
+
+    def _launch(
+        self, container: str, spec: types_pb2.ContainerSpec, uploads: _files.Uploads
+    ) -> None:
+        if container not in self._tokens:
+            return
+
+        def request() -> pb.StartContainerRequest:
+            token = self._tokens.get(container)
+            return pb.StartContainerRequest(container=container, token=token, spec=spec)
+
+        def call() -> pb.StartContainerResponse:
+            return self._link.call("Masters/StartContainer", request, pb.StartContainerResponse)
+
+        try:
+            _files.provide(self._link, uploads, call)
+        except Refused as refusal:
+            if refusal.code != "NOT_FOUND" and container in self._tokens:
+                raise
 
     def _registration(self) -> pb.RegisterMasterRequest:
         return pb.RegisterMasterRequest(application=self._id, containers=list(self._tokens))
