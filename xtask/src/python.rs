@@ -22,6 +22,17 @@ pub fn environment(host: &Host) -> Result<PathBuf> {
     Ok(dir.join("env/bin"))
 }
 
+/// Spark's `bin` folder. It is large, so it is kept apart from an environment that often changes.
+pub fn spark(host: &Host) -> Result<PathBuf> {
+    const VERSION: &str = "4.0.5";
+    let dir = host.cached(&format!("pyspark-{VERSION}"), |dir| {
+        let pip = environment(host)?.join("pip");
+        let install = cmd!(host.sh, "{pip} install --quiet --no-deps --no-compile --no-cache-dir");
+        Ok(install.arg("--target").arg(dir).arg(format!("pyspark=={VERSION}")).run()?)
+    })?;
+    Ok(dir.join("pyspark/bin"))
+}
+
 pub fn ruff(host: &Host) -> Result<()> {
     let bin = environment(host)?;
     cmd!(host.sh, "{bin}/ruff check --no-cache .").run()?;
@@ -37,6 +48,7 @@ pub fn mypy(host: &Host) -> Result<()> {
 
 /// It runs as root, with `programs` first on `PATH`.
 pub fn pytest<'a>(host: &'a Host, programs: &Path) -> Result<Cmd<'a>> {
+    host.prepend_path(&spark(host)?)?;
     host.prepend_path(programs)?;
     let python = host.as_root(environment(host)?.join("python"))?;
     Ok(python.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "python/tests"]))
