@@ -62,7 +62,7 @@ The agent is this machine's. Its containers run on.")]
 
 #[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-enum Reader {
+pub(super) enum Reader {
     Scheduler,
     Agent,
     Executor,
@@ -139,7 +139,7 @@ fn choose(file: Option<PathBuf>, reader: Option<Reader>) -> Result<Vec<(Reader, 
 }
 
 impl Reader {
-    fn check(self, file: &Path) -> Result<()> {
+    pub(super) fn check(self, file: &Path) -> Result<()> {
         let source = |kind| Source::new(kind, Some(file.into()));
         let fault = match self {
             Self::Scheduler => source(Kind::Scheduler).load::<heddle_scheduler::Config>()?.fault(),

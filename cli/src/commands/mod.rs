@@ -10,6 +10,7 @@ mod credential;
 mod doctor;
 mod fetch;
 mod fit;
+mod import;
 mod init;
 mod invite;
 mod join;
@@ -29,6 +30,9 @@ mod session;
 mod status;
 mod submit;
 mod tasks;
+mod top;
+mod ui;
+mod usage;
 mod values;
 mod wait;
 mod why;
@@ -73,13 +77,16 @@ enum Command {
     Wait(wait::Wait),
     Why(why::Why),
     Ps(ps::Ps),
+    Top(top::Top),
     Status(status::Status),
     Tasks(tasks::Tasks),
     Logs(logs::Logs),
     Fetch(fetch::Fetch),
     Kill(kill::Kill),
+    Ui(ui::Ui),
     Nodes(nodes::Nodes),
     Queues(queues::Queues),
+    Usage(usage::Usage),
     Fit(fit::Fit),
     Cache(cache::Cache),
     Doctor(doctor::Doctor),
@@ -91,6 +98,7 @@ enum Command {
     Credential(credential::Credential),
     Revoke(revoke::Revoke),
     Config(config::Config),
+    Import(import::Import),
     Backup(backup::Backup),
     Restore(restore::Restore),
     Manual(manual::Manual),
@@ -112,12 +120,15 @@ impl Cli {
             Command::Audit(audit) => return block_on(audit.execute(server)),
             Command::Why(why) => block_on(why.execute(server)),
             Command::Ps(ps) => block_on(ps.execute(server)),
+            Command::Top(top) => block_on(top.execute(server)),
+            Command::Usage(usage) => block_on(usage.execute(server)),
             Command::Tasks(tasks) => block_on(tasks.execute(server)),
             Command::Session(session) => block_on(session.execute(server)),
             Command::Status(status) => block_on(status.execute(server)),
             Command::Queues(queues) => block_on(queues.execute(server)),
             Command::Fit(fit) => block_on(fit.execute(server)),
             Command::Kill(kill) => block_on(kill.execute(server)),
+            Command::Ui(ui) => block_on(ui.execute(server)),
             Command::Nodes(nodes) => block_on(nodes.execute(server)),
             Command::Backup(backup) => block_on(backup.execute(server)),
             Command::Restore(restore) => restore.execute(),
@@ -130,6 +141,7 @@ impl Cli {
             // These fork, or bring their own runtime.
             Command::Doctor(doctor) => return doctor.execute(server),
             Command::Config(config) => config.execute(server),
+            Command::Import(import) => import.execute(),
             Command::Manual(manual) => manual.execute(),
             Command::Agent(agent) => agent.execute(),
             Command::Scheduler(scheduler) => scheduler.execute(),

@@ -12,6 +12,7 @@ mod daemons;
 mod evidence;
 mod failover;
 mod files;
+mod import;
 mod isolation;
 mod killing;
 mod launch;
@@ -19,6 +20,7 @@ mod limits;
 mod local;
 mod map;
 mod memory;
+mod monitoring;
 mod restarts;
 mod reuse;
 mod secure;
@@ -31,7 +33,7 @@ mod tenants;
 
 use std::process::ExitCode;
 
-use heddle_tests::Stage;
+use heddle_tests::{Stage, host};
 use libtest_mimic::Arguments;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::geteuid;
@@ -62,16 +64,20 @@ fn main() -> ExitCode {
         files::cases,
         map::cases,
         sharing::cases,
+        import::cases,
         reuse::cases,
         secure::cases,
         failover::cases,
+        monitoring::cases,
     ];
     let (alone, together): (Vec<_>, _) =
         topics.iter().flat_map(|cases| cases()).partition(|case| case.alone);
     let one_by_one = Arguments { test_threads: Some(1), ..args.clone() };
+    // Emulated CPUs take turns on one real one, so company would gain nothing.
+    let in_company = if host::in_vm() { &one_by_one } else { &args };
 
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    for (args, cases) in [(&args, together), (&one_by_one, alone)] {
+    for (args, cases) in [(in_company, together), (&one_by_one, alone)] {
         let trials = cases.into_iter().flat_map(case::Case::into_trials).collect();
         let conclusion = libtest_mimic::run(args, trials);
         passed += conclusion.num_passed;

@@ -1,0 +1,70 @@
+<configuration>
+  <property>
+    <name>yarn.scheduler.capacity.root.queues</name>
+    <value>default, lab, retired</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.acl_submit_applications</name>
+    <value> </value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.acl_administer_queue</name>
+    <value> ops</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.default.capacity</name>
+    <value>25</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.default.acl_submit_applications</name>
+    <value>*</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.capacity</name>
+    <value>75</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.maximum-capacity</name>
+    <value>87.5</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.acl_submit_applications</name>
+    <value>nobody lab</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.queues</name>
+    <value>night,day</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.night.capacity</name>
+    <value>3w</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.night.user-limit-factor</name>
+    <value>-1</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.day.capacity</name>
+    <value>1w</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.day.maximum-capacity</name>
+    <value>50</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.lab.day.ordering-policy</name>
+    <value>FAIR</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.retired.capacity</name>
+    <value>0</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.retired.state</name>
+    <value>stopped</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.queue-mappings</name>
+    <value>u:nobody:day, g:lab:night</value>
+  </property>
+</configuration>

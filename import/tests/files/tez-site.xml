@@ -1,0 +1,18 @@
+<configuration>
+  <property>
+    <name>tez.am.container.reuse.non-local-fallback.enabled</name>
+    <value>true</value>
+  </property>
+  <property>
+    <name>tez.am.container.session.delay-allocation-millis</name>
+    <value>30000</value>
+  </property>
+  <property>
+    <name>tez.session.am.dag.submit.timeout.secs</name>
+    <value>900</value>
+  </property>
+  <property>
+    <name>tez.runtime.io.sort.mb</name>
+    <value>256</value>
+  </property>
+</configuration>
