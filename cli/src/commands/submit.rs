@@ -61,7 +61,12 @@ impl Submit {
         enter(&here.join(beside))?;
         let output_dir = work.output_dir(!self.wait)?.map(std::path::absolute).transpose()?;
         let (mut request, uploads) = work.request(command, true).await?;
-        let options = v1::MasterOptions { unmanaged, max_attempts: attempts, keep_containers };
+        let options = v1::MasterOptions {
+            unmanaged,
+            max_attempts: attempts,
+            keep_containers,
+            ..Default::default()
+        };
         request.kind = Some(Kind::Master(options));
         if request.name.is_empty() {
             request.name = self.file.file_stem().unwrap_or_default().to_string_lossy().into();

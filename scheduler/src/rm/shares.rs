@@ -38,21 +38,35 @@ pub fn divide(total: u64, sharers: &[Sharer]) -> Vec<u64> {
     at(low).collect()
 }
 
+#[derive(Clone, Copy, Default)]
+struct Demand {
+    amount: Amount,
+    count: u64,
+}
+
+impl Demand {
+    fn add(&mut self, other: Self) {
+        self.amount += other.amount;
+        self.count += other.count;
+    }
+}
+
 impl ResourceManager {
     /// The root first, and each parent before its children.
     pub fn queues(&self) -> Vec<v1::Queue> {
-        let mut demand: HashMap<AccountId, Amount> = HashMap::new();
+        let mut demand: HashMap<AccountId, Demand> = HashMap::new();
         for (_, wish) in self.wishes.iter() {
             let count = u64::from(wish.ask.count).saturating_sub(wish.claims.len() as u64);
             let all =
                 self.classes[wish.class].shape.amount.0.map(|each| each.saturating_mul(count));
-            *demand.entry(self.tree.queue_of(wish.account).account).or_default() += Amount(all);
+            let queue = self.tree.queue_of(wish.account).account;
+            demand.entry(queue).or_default().add(Demand { amount: Amount(all), count });
         }
         for (queue, own) in demand.clone() {
             self.tree
                 .path(queue)
                 .skip(1)
-                .for_each(|above| *demand.entry(above).or_default() += own);
+                .for_each(|above| demand.entry(above).or_default().add(own));
         }
         let demand = |id| demand.get(&id).copied().unwrap_or_default();
         let mut rows = Vec::new();
@@ -64,7 +78,7 @@ impl ResourceManager {
         &self,
         id: AccountId,
         share: Amount,
-        demand: &impl Fn(AccountId) -> Amount,
+        demand: &impl Fn(AccountId) -> Demand,
         rows: &mut Vec<v1::Queue>,
     ) {
         let tree = &self.tree;
@@ -83,7 +97,9 @@ impl ResourceManager {
             ceiling: wire(queue.reach),
             share: wire(share),
             used: wire(held(id)),
-            demand: wire(demand(id)),
+            demand: wire(demand(id).amount),
+            reserved: wire(account.books.reserved),
+            waiting_containers: demand(id).count,
             running_applications: account.running,
             waiting_applications: account.applications - account.running,
             containers: account.books.containers.into(),
@@ -94,7 +110,8 @@ impl ResourceManager {
         children.sort_by_key(|child| &child.path);
         let [memory, cpus] = [MEMORY, CPUS].map(|d| {
             let sharers = children.iter().map(|child| {
-                let most = (held(child.account) + demand(child.account))[d].min(child.reach[d]);
+                let most =
+                    (held(child.account) + demand(child.account).amount)[d].min(child.reach[d]);
                 Sharer { weight: child.weight(), least: child.guarantee[d], most }
             });
             divide(share[d], &sharers.collect::<Vec<_>>())

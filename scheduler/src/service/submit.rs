@@ -9,7 +9,7 @@ use heddle_proto::{
 use tokio::sync::{Mutex, MutexGuard};
 use tonic::Status;
 
-use super::{Result, Service, checks, invalid, stopping};
+use super::{Result, Service, checks, invalid, optional, stopping};
 use crate::{
     access::Caller,
     cluster::{Answer, Event, Kind, Request, uploads_in},
@@ -60,12 +60,15 @@ impl Service {
         let request = Request {
             submitter: caller.name.clone(),
             token: Some(wire.token).filter(|token| !token.is_empty()),
+            reserved: optional(&wire.reserved_id)?,
             groups: self.access.groups_of(&user).await?,
             user,
             by_administrator: caller.is_administrator(),
             view_acl: wire.view_acl,
             modify_acl: wire.modify_acl,
             name: if wire.name.is_empty() { program_name(&spec) } else { wire.name },
+            software: wire.r#type,
+            tags: wire.tags,
             queue: wire.queue,
             priority: wire.priority,
             place: wire.place.unwrap_or_default().into(),
@@ -108,6 +111,14 @@ impl Service {
         drop(claim);
         self.hub.settled().await?;
         Ok(Outcome::Accepted(id))
+    }
+
+    pub(super) fn reserve(&self, caller: Caller) -> Result<v1::ReserveApplicationResponse> {
+        let Answer::Reserved(id) = self.hub.ask(Event::Reserve(caller.name))? else {
+            return Err(Status::internal("no id was reserved"));
+        };
+        let maximum = Some(self.hub.inspect(|cluster| cluster.rm().largest()).into());
+        Ok(v1::ReserveApplicationResponse { application: id.to_string(), maximum })
     }
 
     /// Keeps the uploads that `resources` name, until the core has been told to.

@@ -32,11 +32,13 @@ pub fn labels(request: &v1::SubmitRequest) -> Check {
     for (what, text, most) in [
         ("the token", &*request.token, MAX_TOKEN),
         ("the job's name", &request.name, MAX_NAME),
+        ("the application's type", &request.r#type, MAX_NAME),
         ("the queue's name", &request.queue, MAX_NAME),
         ("the session's name", session, MAX_NAME),
     ] {
         require(text.len() <= most, || format!("{what} is longer than {most} bytes"))?;
     }
+    words("application's tags", request.tags.iter(), MAX_LIST)?;
     access::check_acl(&request.view_acl)?;
     access::check_acl(&request.modify_acl)?;
     request.place.iter().try_for_each(place)
