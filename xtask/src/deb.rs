@@ -66,6 +66,9 @@ impl<'a> Tree<'a> {
                 &format!("usr/lib/systemd/system/{unit}"),
             )?;
         }
+        for name in ["monitoring/alerts.yml", "monitoring/dashboard.json"] {
+            tree.copy(&format!("configs/{name}"), &format!("usr/share/heddle/{name}"))?;
+        }
         tree.copy("packaging/systemd/sysusers.conf", "usr/lib/sysusers.d/heddle.conf")?;
         tree.copy("packaging/systemd/tmpfiles.conf", "usr/lib/tmpfiles.d/heddle.conf")?;
         tree.copy("packaging/debian/copyright", &format!("{DOCS}/copyright"))?;

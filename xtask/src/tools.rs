@@ -55,15 +55,16 @@ pub fn for_end_to_end(host: &Host) -> Result<()> {
     ])?;
     grpcurl(host)?;
     on_path(host, "weed", "seaweedfs")?;
-    etcd(host)
+    unpacked(host, "prometheus", "prometheus")?;
+    unpacked(host, "etcd", "etcd-server")
 }
 
-/// Unpacked, because installing it would start a service.
-fn etcd(host: &Host) -> Result<()> {
-    if host.has("etcd") {
+/// Puts a Debian package's program on `PATH`. Installing it would start a service.
+fn unpacked(host: &Host, program: &str, package: &str) -> Result<()> {
+    if host.has(program) {
         return Ok(());
     }
-    let dir = host.cached("etcd-server", |dir| host.apt_unpack(dir, &["etcd-server"]))?;
+    let dir = host.cached(package, |dir| host.apt_unpack(dir, &[package]))?;
     host.prepend_path(&dir.join("usr/bin"))
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use heddle_proto::{
     Bytes, Cause, Cpus, Resources,
-    audit::{PeakSource, Record},
+    audit::Record,
     text,
     v1::{self, UsageKey},
 };
@@ -83,11 +83,13 @@ impl Ledger {
 impl Sum {
     /// `None` if it never ran, or nothing was measured.
     fn of(record: &Record) -> Option<Self> {
-        let (started, cpus) = (record.timeline.started?, record.settings.as_ref()?.cpus);
+        let (started, settings) = (record.timeline.started?, record.settings.as_ref()?);
         // A warm container that ended on a task has that task's start, peak and CPU time.
         let (tasks, limit) = (record.tasks.as_ref(), record.memory.limit_bytes);
         let peak = record.peak().max(tasks.map_or(Bytes(0), |tasks| tasks.peak_bytes));
-        if record.memory.peak_source == PeakSource::None && peak == Bytes(0) {
+        // What stayed too small for the probes to count was measured all the same.
+        let (cpus, was_watched) = (settings.cpus, settings.probes && record.gaps.is_empty());
+        if peak == Bytes(0) && !was_watched {
             return None;
         }
         let born = tasks.and(record.timeline.localized).map_or(started, |at| at.min(started));

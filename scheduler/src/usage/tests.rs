@@ -1,6 +1,6 @@
 use heddle_proto::{
     Mode, Span, Timestamp,
-    audit::{CpuUse, Job, Settings, Spared, Tasks},
+    audit::{CpuUse, Gap, Job, PeakSource, Settings, Spared, Tasks},
 };
 
 use super::*;
@@ -94,8 +94,9 @@ fn a_warm_container_that_ended_on_a_task_counts_for_its_whole_life() {
 fn what_was_not_measured_is_not_taken_for_nothing() {
     let lost = Record { settings: None, ..ran("a", 64, 0, Cause::NodeLost) };
     let unstarted = Record { timeline: Default::default(), ..ran("a", 64, 0, Cause::LaunchFailed) };
-    let report = report(&[], [lost, unstarted]);
-    assert_eq!((report.rows.len(), report.unmeasured), (0, 1));
+    let sampled = Record { gaps: vec![Gap::NoProbes], ..ran("a", 64, 0, Cause::Exited) };
+    let report = report(&[], [lost, unstarted, sampled, ran("tiny", 64, 0, Cause::Exited)]);
+    assert_eq!((report.rows.len(), &*report.rows[0].name, report.unmeasured), (1, "tiny", 2));
 }
 
 #[test]

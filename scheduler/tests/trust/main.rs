@@ -2,8 +2,10 @@
 #![cfg(test)]
 
 mod backup;
+mod containers;
 mod credentials;
 mod every_call;
 mod harness;
 mod limits;
 mod site;
+mod web;

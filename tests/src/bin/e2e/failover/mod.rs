@@ -72,6 +72,8 @@ fn the_leader_is_killed_under_load() {
     assert!(invitation.text("/command").contains(&format!("{},{}", address(0), address(1))));
     rig.ask(1, "status").exits(0).mentions(&["a standby", &address(0), &address(1)]);
     rig.ask(1, "config reload scheduler").exits(0);
+    rig.await_health(0, true);
+    rig.await_health(1, false);
     let with_files = leave_files(&rig, 300_000);
 
     ["runs", "tasks"].into_iter().for_each(|file| rig.share(file, "", 0o666));
@@ -90,6 +92,7 @@ fn the_leader_is_killed_under_load() {
     });
     rig.destroy(0);
     rig.await_roles(1, &[]);
+    rig.await_health(1, true);
     map.finish().exits(0);
     assert_eq!(rig.ran("tasks"), Vec::from_iter(1..=400));
 

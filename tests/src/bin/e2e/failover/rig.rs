@@ -31,6 +31,10 @@ pub fn address(scheduler: usize) -> String {
     format!("127.0.0.1:{}", 8030 + scheduler)
 }
 
+fn metrics_address(scheduler: usize) -> String {
+    format!("127.0.0.1:{}", 9830 + scheduler)
+}
+
 /// Every scheduler's, with commas between.
 pub fn all(place: impl Fn(usize) -> String) -> String {
     (0..SCHEDULERS).map(place).collect::<Vec<_>>().join(",")
@@ -103,7 +107,21 @@ impl Rig {
         let (config, log) = (self.config(&name), self.home().join(format!("{name}.log")));
         let (config, log) = (config.display(), log.display());
         let line = format!("sh -c 'exec heddle scheduler --config {config} >>{log} 2>&1'");
-        self.schedulers[scheduler] = Some(Process::spawn(&mut self.command(&line)));
+        let mut command = self.command(&line);
+        command.env("HEDDLE_SCHEDULER_METRICS__LISTEN", metrics_address(scheduler));
+        self.schedulers[scheduler] = Some(Process::spawn(&mut command));
+    }
+
+    /// It is alive either way, but ready only if it leads.
+    #[track_caller]
+    pub fn await_health(&self, scheduler: usize, leads: bool) {
+        let urls = format!("http://{}/{{healthz,readyz,metrics}}", metrics_address(scheduler));
+        let readiness = if leads { "alive\nnodes: " } else { "alive\nstanding by\n" };
+        let metric = format!("heddle_scheduler_leader {}", u8::from(leads));
+        wait::until("its health to show its role", || {
+            let said = self.exec(&format!("curl -s {urls}")).out();
+            said.starts_with(readiness) && said.contains(&metric)
+        });
     }
 
     pub fn send(&self, scheduler: usize, signal: Signal) {
