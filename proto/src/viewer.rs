@@ -20,16 +20,24 @@ type Channel = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 /// A channel to the scheduler, on which every call is made as whoever sent an HTTP request, and
 /// judged like any other. For one who showed no credential, every call is `UNAUTHENTICATED`.
 #[derive(Clone)]
-pub struct Viewer(Channel);
+pub struct Viewer {
+    channel: Channel,
+    origin: String,
+}
 
 impl Viewer {
-    pub fn new<S>(service: S) -> Self
+    pub fn new<S>(service: S, origin: String) -> Self
     where
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
         S: Clone + Send + Sync + 'static,
         S::Future: Send,
     {
-        Self(Channel::new(service))
+        Self { channel: Channel::new(service), origin }
+    }
+
+    /// Where the request was sent, such as `http://127.0.0.1:8088`.
+    pub fn origin(&self) -> &str {
+        &self.origin
     }
 
     pub fn scheduler(&self) -> SchedulerClient<Self> {
@@ -48,11 +56,11 @@ impl Service<Request<Body>> for Viewer {
     type Future = <Channel as Service<Request<Body>>>::Future;
 
     fn poll_ready(&mut self, context: &mut Context) -> Poll<Result<(), Infallible>> {
-        self.0.poll_ready(context)
+        self.channel.poll_ready(context)
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        self.0.call(request)
+        self.channel.call(request)
     }
 }
 

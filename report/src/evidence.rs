@@ -57,38 +57,54 @@ pub fn memory(record: &Record) -> Vec<String> {
     let mut lines = vec![format!("peak {}{default}", peak(record))];
     let history = sparkline(&record.evidence.history, record.memory.peak_bytes);
     lines.extend(history.map(|(bars, span)| format!("{bars}  over {}", elapsed(span))));
-    if let Some(used) = record.evidence.memory.filter(|used| used.usage_bytes > Bytes(0)) {
-        let kernel = used.kernel_bytes.map(|bytes| format!(", {bytes} kernel")).unwrap_or_default();
-        lines.push(format!(
-            "{} anonymous, {} shared{kernel}; {} of page cache did not count",
-            used.anonymous_bytes, used.shared_bytes, used.file_bytes
-        ));
-    }
+    lines.extend(memory_kinds(record));
     lines
 }
 
-/// The `most` largest processes, each under its parent.
-pub fn tree(evidence: &Evidence, most: usize) -> Vec<String> {
+pub fn memory_kinds(record: &Record) -> Option<String> {
+    let used = record.evidence.memory.filter(|used| used.usage_bytes > Bytes(0))?;
+    let kernel = used.kernel_bytes.map(|bytes| format!(", {bytes} kernel")).unwrap_or_default();
+    Some(format!(
+        "{} anonymous, {} shared{kernel}; {} of page cache did not count",
+        used.anonymous_bytes, used.shared_bytes, used.file_bytes
+    ))
+}
+
+/// The `most` largest processes, each after its parent and with its depth.
+pub fn lineage(evidence: &Evidence, most: usize) -> Vec<(usize, &Process)> {
     let mut rest: Vec<_> = evidence.processes.iter().take(most).collect();
-    let unlisted = u64::from(evidence.process_count).saturating_sub(rest.len() as u64);
-    let mut lines = Vec::new();
+    let mut placed = Vec::new();
     while !rest.is_empty() {
         let is_root =
             |process: &&Process| rest.iter().all(|other| Some(other.pid) != process.parent);
         let root = rest.remove(rest.iter().position(is_root).unwrap_or(0));
-        branch(root, 0, &mut rest, &mut lines);
+        branch((0, root), &mut rest, &mut placed);
     }
-    lines.extend((unlisted > 0 && !lines.is_empty()).then(|| format!("and {unlisted} more")));
-    lines
+    placed
 }
 
-fn branch(process: &Process, depth: usize, rest: &mut Vec<&Process>, lines: &mut Vec<String>) {
-    let stem = if depth == 0 { String::new() } else { format!("{}└ ", "  ".repeat(depth - 1)) };
-    let Process { memory_bytes, pid, .. } = process;
-    lines.push(format!("{memory_bytes:>10}  pid {pid:<7}  {stem}{}", command(&process.command)));
-    while let Some(child) = rest.iter().position(|child| child.parent == Some(*pid)) {
-        branch(rest.remove(child), depth + 1, rest, lines);
+fn branch<'a>(
+    (depth, process): (usize, &'a Process),
+    rest: &mut Vec<&'a Process>,
+    placed: &mut Vec<(usize, &'a Process)>,
+) {
+    placed.push((depth, process));
+    while let Some(child) = rest.iter().position(|child| child.parent == Some(process.pid)) {
+        branch((depth + 1, rest.remove(child)), rest, placed);
     }
+}
+
+pub fn tree(evidence: &Evidence, most: usize) -> Vec<String> {
+    let show = |(depth, process): (usize, &Process)| {
+        let stem =
+            if depth == 0 { String::new() } else { format!("{}└ ", "  ".repeat(depth - 1)) };
+        let Process { memory_bytes, pid, .. } = process;
+        format!("{memory_bytes:>10}  pid {pid:<7}  {stem}{}", command(&process.command))
+    };
+    let mut lines: Vec<_> = lineage(evidence, most).into_iter().map(show).collect();
+    let unlisted = u64::from(evidence.process_count).saturating_sub(lines.len() as u64);
+    lines.extend((unlisted > 0 && !lines.is_empty()).then(|| format!("and {unlisted} more")));
+    lines
 }
 
 pub fn outlasted(evidence: &Evidence) -> impl Iterator<Item = String> {

@@ -15,6 +15,7 @@ mod tests;
 mod timeline;
 
 pub use advice::unmet;
+pub use evidence::{cpu_time, lifetime, lineage, memory_kinds};
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};
 pub use live::{
@@ -22,11 +23,11 @@ pub use live::{
 };
 pub use page::{Page, clock, count, elapsed};
 pub use results::{fetched, missing_results, stored};
-pub use sentence::reason;
-use sentence::sentence;
+pub use sentence::{reason, sentence};
 pub use summary::Summary;
 pub use table::{Table, size_cell, size_object};
 pub use tasks::{Attempt, JobSummary, hold_up, is_final, job_closing, score};
+pub use timeline::moments;
 
 /// The report of `heddle why`.
 pub fn why(record: &Record) -> Page {

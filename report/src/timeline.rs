@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use heddle_proto::{
-    Bytes,
+    Bytes, Timestamp,
     audit::{Record, Sample},
 };
 
@@ -15,8 +15,8 @@ use super::{
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const COLUMNS: u128 = 40;
 
-/// The first step with its time, and the others with their offsets from it.
-pub fn steps(record: &Record) -> Vec<String> {
+/// Each step that happened, in order.
+pub fn moments(record: &Record) -> Vec<(Timestamp, String)> {
     let line = record.timeline;
     let how = record.process.map(|end| format!(" with {}", ending(end))).unwrap_or_default();
     let exited = format!("first process ended{how}");
@@ -37,10 +37,17 @@ pub fn steps(record: &Record) -> Vec<String> {
         (line.exited, &exited),
         line.empty.map_or((Some(record.ended), "ended"), |empty| (Some(empty), "empty")),
     ];
-    let mut steps: Vec<_> = steps.into_iter().filter_map(|(at, what)| Some((at?, what))).collect();
+    let mut steps: Vec<_> =
+        steps.into_iter().filter_map(|(at, what)| Some((at?, what.into()))).collect();
     steps.sort_by_key(|(at, _)| *at);
+    steps
+}
+
+/// The first step with its time, and the others with their offsets from it.
+pub fn steps(record: &Record) -> Vec<String> {
+    let steps = moments(record);
     let first = steps.first().map_or(record.ended, |(at, _)| *at);
-    let offset = |at: heddle_proto::Timestamp| format!("+{:.6}s", at.since(first).as_secs_f64());
+    let offset = |at: Timestamp| format!("+{:.6}s", at.since(first).as_secs_f64());
     let width = steps.last().map_or(0, |(at, _)| offset(*at).len());
     let show = |(index, (at, what))| {
         let date = if index == 0 { format!(" at {} UTC", clock(at)) } else { String::new() };

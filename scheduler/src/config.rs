@@ -34,6 +34,7 @@ pub struct Config {
     pub node_patience: Option<Span>,
     pub authority: crate::authority::AuthoritySettings,
     pub limits: crate::access::Limits,
+    pub web: crate::Web,
     pub applications: Applications,
     pub masters: crate::cluster::MasterRules,
     pub quarantine: crate::cluster::QuarantineRules,
@@ -42,6 +43,8 @@ pub struct Config {
     pub depot: Depot,
     /// Unset means that this is the only scheduler.
     pub failover: Option<crate::Failover>,
+    /// Unset means that none are served.
+    pub metrics: Option<heddle_proto::daemon::metrics::Settings>,
     pub reuse: crate::reuse::Settings,
     pub sizes: sharing::Sizes,
     pub placement: sharing::Placement,
@@ -116,6 +119,8 @@ impl Config {
         "audit",
         "depot",
         "failover",
+        "web",
+        "metrics",
     ];
 
     /// The first setting that makes no sense, and what is wrong with it.
@@ -135,6 +140,8 @@ impl Config {
             })
             .or_else(|| self.reuse.check().err().map(|fault| fault.to_string()))
             .or_else(|| self.sharing().fault())
+            .or_else(|| self.web.fault(self))
+            .or_else(|| self.metrics.as_ref()?.fault().map(|(key, fault)| format!("{key} {fault}")))
             .or_else(|| self.failover.as_ref()?.fault(self))
     }
 
@@ -166,12 +173,14 @@ impl Default for Config {
             node_patience: None,
             authority: Default::default(),
             limits: Default::default(),
+            web: Default::default(),
             applications: Applications::default(),
             masters: Default::default(),
             quarantine: Default::default(),
             audit: Retention::default(),
             depot: Depot::default(),
             failover: None,
+            metrics: None,
             reuse: Default::default(),
             sizes: Default::default(),
             placement: Default::default(),

@@ -47,11 +47,11 @@ pub enum Error {
     Start(#[from] io::Error),
 }
 
-/// Runs the scheduler until SIGTERM, SIGINT or its idle exit.
+/// Runs the scheduler until SIGTERM, SIGINT or its idle exit. Its web port, if any, serves `pages`.
 ///
 /// A store that can no longer be written ends it too, since nothing could be acknowledged.
 /// Containers run on regardless.
-pub fn run(source: &Source) -> Result<(), Error> {
+pub fn run(source: &Source, pages: axum::Router) -> Result<(), Error> {
     let config: Config = source.load()?;
     if let Some(fault) = config.fault() {
         return Err(Error::Setting(fault));
@@ -65,7 +65,7 @@ pub fn run(source: &Source) -> Result<(), Error> {
     let _lock = Role::Scheduler.claim(&config.state_dir)?;
 
     let open = || Store::open(&store_path(&config), &config).map_err(unusable(&config));
-    let hear_signals = async { Process::new(source, config.clone()).map_err(Error::Start) };
+    let hear_signals = async { Process::new(source, config.clone(), pages).map_err(Error::Start) };
     #[cfg(feature = "etcd")]
     if let Some(settings) = &config.failover {
         return crate::failover::rounds::run(&mut in_runtime(hear_signals)?, settings, open()?);

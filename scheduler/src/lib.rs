@@ -4,7 +4,7 @@
 //! applications and nodes; none of them does any I/O.
 //! `store` keeps what they decide, `depot` keeps users' files, and `service` connects them
 //! all to clients and nodes. `authority` issues credentials, and `access` judges every call.
-//! `failover` lets one of several schedulers lead.
+//! `failover` lets one of several schedulers lead, and `web` admits browsers.
 
 mod access;
 mod authority;
@@ -14,6 +14,7 @@ mod config;
 mod daemon;
 mod depot;
 mod failover;
+mod metrics;
 mod process;
 mod reload;
 mod reuse;
@@ -23,6 +24,8 @@ pub mod rm;
 mod roster;
 mod service;
 mod store;
+mod usage;
+mod web;
 
 pub use access::Limits;
 pub use authority::{AuthorityError, AuthoritySettings, init_authority};
@@ -32,3 +35,4 @@ pub use daemon::{Error, run};
 pub use depot::DepotError;
 pub use failover::settings::Failover;
 pub use store::StoreError;
+pub use web::Web;

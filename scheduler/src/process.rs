@@ -4,7 +4,7 @@ use std::{future, io, path::PathBuf, time::Duration};
 
 use heddle_proto::{
     Timestamp,
-    daemon::{config::Source, notify},
+    daemon::{config::Source, metrics::Exporter, notify},
 };
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -78,6 +78,8 @@ impl Term {
 pub struct Process<'a> {
     pub settings: Settings<'a>,
     pub reloader: Reloader,
+    exporter: Exporter,
+    pages: axum::Router,
     stop: Stop,
 }
 
@@ -96,11 +98,14 @@ struct Stop {
 
 impl<'a> Process<'a> {
     /// It is made in a runtime, and goes on hearing its signals in later ones.
-    pub fn new(source: &'a Source, current: Config) -> io::Result<Self> {
+    pub fn new(source: &'a Source, current: Config, pages: axum::Router) -> io::Result<Self> {
         let (reloader, requests) = Reloader::new();
+        let exporter = Exporter::start(current.metrics.as_ref().map(|it| it.open()).transpose()?)?;
         Ok(Self {
             settings: Settings { current, source, hangup: signal(SignalKind::hangup())?, requests },
             reloader,
+            exporter,
+            pages,
             stop: Stop {
                 terminate: signal(SignalKind::terminate())?,
                 interrupt: signal(SignalKind::interrupt())?,
@@ -120,14 +125,19 @@ impl<'a> Process<'a> {
         tracing::info!(socket = %config.socket.display(), epoch, applications, "scheduler started");
 
         let mut committing = tokio::task::spawn_blocking(|| commits.run());
+        let serving = service.clone().serve(listeners, self.pages.clone());
         let stopped = async {
             tokio::select! {
-                served = service.clone().serve(listeners) => served.map(|()| "its socket closed"),
+                served = serving => served.map(|()| "its socket closed"),
                 () = service.keep_time() => Ok("idle"),
                 never = self.settings.keep_reloading(Some(&service)) => never,
                 // It shares the one thread with every call, and waits for the store, so a hang in
                 // either shows.
                 never = keep_pulsing(async || service.pulse().await) => never,
+                never = self.exporter.attend(
+                    async || Ok(service.pulse().await),
+                    |sheet| service.measure(sheet),
+                ) => never,
                 reason = self.stop.asked() => Ok(reason),
             }
         };
@@ -150,6 +160,10 @@ impl<'a> Process<'a> {
             done = work => Some(done),
             never = self.settings.keep_reloading(None) => never,
             never = keep_pulsing(async || status.to_owned()) => never,
+            never = self.exporter.attend(
+                async || Err(status.to_owned()),
+                |sheet| crate::metrics::of_process(sheet, false),
+            ) => never,
             reason = self.stop.asked() => {
                 notify::stopping();
                 tracing::info!(reason, "scheduler stopped");

@@ -46,10 +46,15 @@ pub fn mypy(host: &Host) -> Result<()> {
     Ok(cmd!(host.sh, "{bin}/mypy --cache-dir {cache}").run()?)
 }
 
+pub fn browser(host: &Host) -> Result<()> {
+    host.apt_install(&["chromium", "chromium-driver"])
+}
+
 /// It runs as root, with `programs` first on `PATH`.
 pub fn pytest<'a>(host: &'a Host, programs: &Path) -> Result<Cmd<'a>> {
     host.prepend_path(&spark(host)?)?;
     host.prepend_path(programs)?;
+    browser(host)?;
     let python = host.as_root(environment(host)?.join("python"))?;
     Ok(python.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "python/tests"]))
 }

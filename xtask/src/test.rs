@@ -55,6 +55,7 @@ fn fetch(host: &Host) {
     let _ = tools::for_end_to_end(host);
     let _ = python::environment(host);
     let _ = python::spark(host);
+    let _ = python::browser(host);
     let _ = vm::fetch(host);
 }
 

@@ -16,6 +16,6 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn execute(self) -> Result<()> {
-        Ok(heddle_scheduler::run(&self.daemon.begin(Kind::Scheduler)?)?)
+        Ok(heddle_scheduler::run(&self.daemon.begin(Kind::Scheduler)?, heddle_web::routes())?)
     }
 }

@@ -10,8 +10,11 @@ use heddle_proto::{
 };
 use tonic::Status;
 
-use super::{Result, acts::Witness, allow};
-use crate::{authority::Authority, cluster::Application};
+use super::{Result, acts::Witness, allow, identity::Voucher};
+use crate::{
+    authority::{Authority, Credential},
+    cluster::Application,
+};
 
 const MAX_ACL_ENTRIES: usize = 256;
 
@@ -27,6 +30,9 @@ pub struct Caller {
     /// Those that name it as an administrator.
     pub(super) queues: Vec<String>,
     pub(super) witness: Witness,
+    /// `None` for a container.
+    pub(super) voucher: Option<Voucher>,
+    pub(super) credential: Option<Credential>,
 }
 
 /// A node's agent.
@@ -59,7 +65,7 @@ pub(super) fn lists(acl: &[String], user: &UserName, groups: &[String]) -> bool 
     })
 }
 
-fn is_within(queue: &str, ancestor: &str) -> bool {
+pub fn is_within(queue: &str, ancestor: &str) -> bool {
     let below = queue.strip_prefix(ancestor);
     ancestor == "root" || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }

@@ -144,7 +144,7 @@ impl Door {
 }
 
 /// Accepting fails for want of descriptors, which trying again at once would not mend.
-async fn outlast<T>(accepted: io::Result<T>) -> Option<T> {
+pub async fn outlast<T>(accepted: io::Result<T>) -> Option<T> {
     if let Err(error) = &accepted {
         tracing::warn!(%error, "cannot accept a connection");
         sleep(PAUSE_AFTER_ERROR).await;

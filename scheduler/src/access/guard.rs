@@ -112,7 +112,10 @@ impl Guard {
         let is_use = matches!(identity, Identity::Client(_)) && rule != Rule::Known;
         let held = (seat, is_use.then(|| access.activity.clone()));
         match identity {
-            Identity::Client(caller) => drop(head.extensions.insert(caller)),
+            Identity::Client(mut caller) => {
+                caller.credential.clone_from(&credential);
+                head.extensions.insert(caller);
+            }
             Identity::Node(node) => drop(head.extensions.insert(node)),
             Identity::Joiner(joiner) => drop(head.extensions.insert(joiner)),
         }

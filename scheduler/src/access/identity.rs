@@ -14,6 +14,7 @@ use tonic::Status;
 
 use super::{
     Access, Caller, NodeCaller, Party, Result, acts::Witness, allow, caller::lists, table::Rule,
+    visits::Visit,
 };
 use crate::authority::Credential;
 
@@ -52,7 +53,7 @@ pub enum Identity {
 
 /// Who says that a caller is the user that they claim to be.
 #[derive(Clone, Copy, PartialEq)]
-enum Voucher {
+pub enum Voucher {
     Kernel { uid: u32 },
     Authority,
     Gateway,
@@ -69,6 +70,11 @@ fn metadata<T: std::str::FromStr>(headers: &HeaderMap, key: &str) -> Result<Opti
     let parsed = str::from_utf8(value.as_bytes()).ok().and_then(|text| text.parse().ok());
     let parsed = parsed.filter(|_| values.next().is_none());
     parsed.map(Some).ok_or_else(|| unauthenticated(format!("the metadata '{key}' is malformed")))
+}
+
+fn bearer(authorization: &str) -> Result<&str> {
+    let token = authorization.split_once(' ').filter(|(it, _)| it.eq_ignore_ascii_case("bearer"));
+    Ok(token.ok_or_else(|| unauthenticated("send a token as 'Bearer TOKEN'"))?.1.trim())
 }
 
 impl Access {
@@ -90,7 +96,15 @@ impl Access {
                     return Err(unauthenticated(why));
                 }
                 (_, Err(malformed)) => return Err(malformed),
-                (_, Ok(Some(authorization))) => self.open_token(&authorization)?,
+                (_, Ok(Some(authorization))) => {
+                    let token = bearer(&authorization)?;
+                    if let Party::Browser(_, uid) = connection.party
+                        && let Some(visit) = self.visits.find(token, uid)
+                    {
+                        return self.visitor(visit?, witness).await;
+                    }
+                    self.open_token(token)?
+                }
                 (Proof::Certificate(certificate), _) => (certificate.into(), false),
                 (Proof::Unsound(why), _) => return Err(unauthenticated(why)),
                 (Proof::Nothing, _) => {
@@ -143,14 +157,22 @@ impl Access {
         Ok((identity, Some(credential)))
     }
 
+    async fn visitor(
+        &self,
+        Visit { user, voucher, own, shown, .. }: Visit,
+        witness: &mut Witness,
+    ) -> Result<(Identity, Option<Credential>)> {
+        witness.caller = format!("user {user}");
+        for credential in shown.iter().chain([&own]) {
+            self.authority.check(credential).map_err(unauthenticated)?;
+        }
+        Ok((self.user(user, voucher, witness).await?, Some(own)))
+    }
+
     /// Also says whether it is a join token for gateways.
-    fn open_token(&self, authorization: &str) -> Result<(Credential, bool)> {
-        let token = authorization
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let (_, token) = token.ok_or_else(|| unauthenticated("send a token as 'Bearer TOKEN'"))?;
+    fn open_token(&self, token: &str) -> Result<(Credential, bool)> {
         let claims =
-            self.authority.keys.verify(token.trim(), Timestamp::now()).map_err(unauthenticated)?;
+            self.authority.keys.verify(token, Timestamp::now()).map_err(unauthenticated)?;
         let (holder, gateway) = match claims.kind {
             Some(Kind::User(name)) => {
                 (Some(Holder::User(name.parse().map_err(unauthenticated)?)), false)
@@ -219,6 +241,8 @@ impl Access {
             is_administrator,
             queues,
             witness,
+            voucher: Some(voucher),
+            credential: None,
         }))
     }
 
@@ -245,6 +269,8 @@ impl Access {
             is_administrator: false,
             queues: Vec::new(),
             witness,
+            voucher: None,
+            credential: None,
         }))
     }
 }

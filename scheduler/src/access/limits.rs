@@ -43,6 +43,8 @@ pub enum Party {
     User(UserName),
     Uid(u32),
     Host(IpAddr),
+    /// On the web port, with the uid if that is known.
+    Browser(IpAddr, Option<u32>),
 }
 
 impl fmt::Display for Party {
@@ -51,6 +53,8 @@ impl fmt::Display for Party {
             Self::User(name) => name.fmt(f),
             Self::Uid(uid) => write!(f, "uid {uid} on the socket"),
             Self::Host(address) => address.fmt(f),
+            Self::Browser(_, Some(uid)) => write!(f, "uid {uid} on the web port"),
+            Self::Browser(address, None) => write!(f, "{address} on the web port"),
         }
     }
 }

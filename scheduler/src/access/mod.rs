@@ -7,6 +7,7 @@
 mod accounts;
 mod acts;
 mod body;
+mod browser;
 mod caller;
 mod door;
 mod guard;
@@ -14,6 +15,7 @@ mod identity;
 mod idle;
 mod limits;
 mod table;
+mod visits;
 
 use std::{
     sync::{Arc, Mutex},
@@ -25,8 +27,9 @@ use nix::unistd::Uid;
 use tonic::{Request, Status};
 
 pub use acts::Acts;
-pub use caller::{Caller, NodeCaller, check_acl};
-pub use door::Door;
+pub use browser::Browser;
+pub use caller::{Caller, NodeCaller, check_acl, is_within};
+pub use door::{Door, outlast};
 pub use guard::Guard;
 pub use identity::Joiner;
 pub use limits::Limits;
@@ -40,6 +43,7 @@ use accounts::Accounts;
 use acts::Witness;
 use idle::Activity;
 use limits::{Party, Seats};
+use visits::Visits;
 
 type Result<T, E = Status> = std::result::Result<T, E>;
 
@@ -53,6 +57,7 @@ pub struct Access {
     pub authority: Arc<Authority>,
     pub acts: Arc<Acts>,
     pub activity: Activity,
+    pub visits: Visits,
     roster: Arc<dyn Roster>,
     own_uid: u32,
     policy: Mutex<Arc<Policy>>,
@@ -97,6 +102,7 @@ impl Access {
             authority,
             acts: Acts::load(store, roster.clone())?.into(),
             activity: Activity::new(),
+            visits: Visits::default(),
             roster,
             own_uid: Uid::effective().as_raw(),
             policy: Policy::new(config).into(),

@@ -174,13 +174,13 @@ impl Authority {
     }
 }
 
-fn random<const N: usize>() -> [u8; N] {
+pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("the kernel gives random bytes");
     bytes
 }
 
-fn new_serial(now: Timestamp) -> Serial {
+pub fn new_serial(now: Timestamp) -> Serial {
     Serial::new(now, u64::from_ne_bytes(random()))
 }
 

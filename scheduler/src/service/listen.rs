@@ -1,8 +1,9 @@
-//! The Unix socket and the TLS listener, and the one server behind both.
+//! The Unix socket and the TLS listener, and the one server behind both. Also opens the web port.
 
 use std::{
     fs::{self, Permissions},
     io,
+    net::SocketAddr,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -28,6 +29,7 @@ use super::Service;
 use crate::{
     Config,
     access::{Door, Guard},
+    web::Port,
 };
 
 /// Above anything that fits on a command line, so that our own limit gives the clearer refusal.
@@ -51,12 +53,13 @@ pub struct ListenError {
 pub struct Listeners {
     pub unix: UnixListener,
     tcp: Option<TcpListener>,
+    web: Option<TcpListener>,
     _name: SocketName,
 }
 
 impl Listeners {
     pub fn bind(config: &Config) -> Result<Self, ListenError> {
-        let tcp = config.listen.map(|address| {
+        let bind = |address: SocketAddr| {
             let listen = || {
                 let socket =
                     if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -65,19 +68,23 @@ impl Listeners {
                 socket.listen(BACKLOG)
             };
             listen().map_err(|error| ListenError { address: address.to_string(), error })
-        });
-        let tcp = tcp.transpose()?;
+        };
+        let tcp = config.listen.map(bind).transpose()?;
+        let web = config.web.listen.map(bind).transpose()?;
         let (unix, _name) = SocketName::bind(&config.socket)
             .map_err(|error| ListenError { address: config.socket.display().to_string(), error })?;
-        Ok(Self { unix, tcp, _name })
+        Ok(Self { unix, tcp, web, _name })
     }
 }
 
 impl Service {
-    pub async fn serve(self, listeners: Listeners) -> io::Result<()> {
+    pub async fn serve(self, listeners: Listeners, pages: axum::Router) -> io::Result<()> {
         tokio::spawn(self.depot.clone().keep_expiring());
         tokio::spawn(self.depot.clone().keep_sweeping());
         let guard = Guard { access: self.access.clone(), routes: self.routes().await? };
+        let open =
+            |it: TcpListener| Port::open(it.into_std()?, &self.config.web, guard.clone(), pages);
+        let _web = listeners.web.map(open).transpose()?;
         let server = || {
             Server::builder()
                 .initial_stream_window_size(CALL_WINDOW)

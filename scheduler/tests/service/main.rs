@@ -192,7 +192,7 @@ async fn play(config: Config, script: impl AsyncFnOnce(Channel)) {
     let file = home.path().join("scheduler.toml");
     std::fs::write(&file, toml::to_string(&config).unwrap()).unwrap();
     let source = Source::new(Kind::Scheduler, Some(file));
-    let scheduler = thread::spawn(move || heddle_scheduler::run(&source));
+    let scheduler = thread::spawn(move || heddle_scheduler::run(&source, axum::Router::new()));
     let test = async {
         while !socket.exists() {
             tokio::time::sleep(Duration::from_millis(5)).await;

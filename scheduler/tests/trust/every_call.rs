@@ -21,7 +21,8 @@ use crate::harness::{Node, PATIENCE, Site, Wire, job, register, spec, submit, un
 /// They tell nothing of any user.
 const FOR_ALL: [&str; 3] = ["Check", "Watch", "ServerReflectionInfo"];
 /// They tell only of the cluster, or of the caller's own.
-const FOR_CLIENTS: [&str; 5] = ["ListApplications", "ListNodes", "ListQueues", "Fit", "GetCluster"];
+const FOR_CLIENTS: [&str; 6] =
+    ["ListApplications", "ListContainers", "ListNodes", "ListQueues", "Fit", "GetCluster"];
 
 /// Sends bytes as they are, and ignores what comes back.
 struct Raw;
@@ -104,6 +105,7 @@ impl Victim {
                 v1::ListRecordsRequest { filter: Some(filter), ..Default::default() }
                     .encode_to_vec()
             }
+            "ReportUsage" => v1::ReportUsageRequest { user, ..Default::default() }.encode_to_vec(),
             "ManageCache" => {
                 let action = v1::CacheAction::List.into();
                 let command = Some(v1::CacheCommand { action, user, ids: Vec::new() });
@@ -121,7 +123,7 @@ impl Victim {
             "StopContainer" | "Download" | "Deposit" => container.encode_to_vec(),
             "Join" => register("a").encode_to_vec(),
             "Enroll" => String::from("a").encode_to_vec(),
-            "ServerReflectionInfo" | "Check" | "Watch" | "Upload" => Vec::new(),
+            "ServerReflectionInfo" | "Check" | "Watch" | "Upload" | "SignIn" => Vec::new(),
             _ if FOR_CLIENTS.contains(&method) => Vec::new(),
             _ => self.job.encode_to_vec(),
         }
@@ -161,7 +163,9 @@ fn altered(token: &str, claims_of: &str) -> String {
 
 #[tokio::test]
 async fn every_call_refuses_and_audits_whoever_has_no_right_to_it() {
-    let site = Site::start("administrators = ['ada']\nnode_timeout = '10m'").await;
+    let site =
+        Site::start("administrators = ['ada']\nnode_timeout = '10m'\nweb.listen = '127.0.0.1:0'")
+            .await;
     let stranger = Site::start("").await;
     let short_certificate = site.certificate("ada", 1).await;
     let a = site.dial(Some(&site.enrolled("a", false).await)).await;
@@ -220,7 +224,7 @@ async fn every_call_refuses_and_audits_whoever_has_no_right_to_it() {
     assert!(before > refusals);
 
     let for_clients = [&FOR_ALL[..], &FOR_CLIENTS].concat();
-    let for_users = [&for_clients[..], &["Upload"]].concat();
+    let for_users = [&for_clients[..], &["Upload", "ReserveApplication", "SignIn"]].concat();
     let for_joiners = [&FOR_ALL[..], &["Enroll"]].concat();
     let inside = |user, container| [(RELAYED_USER, user), (RELAYED_CONTAINER, container)];
     let certified = site.dial(Some(&site.certificate("mallory", 0).await)).await;

@@ -112,7 +112,7 @@ impl Site {
     /// It runs until the tests end.
     pub async fn run(self) -> Self {
         let source = self.source();
-        thread::spawn(move || heddle_scheduler::run(&source).unwrap());
+        thread::spawn(move || heddle_scheduler::run(&source, crate::web::pages()).unwrap());
         until(async || trust::dial(&self.socket(), &Tls::default()).await.ok()).await;
         self
     }

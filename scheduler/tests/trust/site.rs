@@ -29,7 +29,9 @@ fn issue(authority: &Authority, unit: &str, name: &str) -> String {
 
 #[test]
 fn there_is_no_listening_without_an_authority() {
-    let refusal = heddle_scheduler::run(&Site::new("").source()).unwrap_err().to_string();
+    let refusal = heddle_scheduler::run(&Site::new("").source(), axum::Router::new())
+        .unwrap_err()
+        .to_string();
     assert!(refusal.contains("`listen` is set, but there is no authority"), "{refusal}");
 }
 

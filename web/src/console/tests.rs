@@ -1,0 +1,122 @@
+//! Pages drawn from made-up data: a great deal of it, or nonsense.
+
+use heddle_proto::{
+    Bytes, Cause, Resources, Timestamp,
+    audit::{Job, Process, Record, Sample},
+    v1,
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::{
+    charts::{
+        graph::{Edge, Graph, Vertex},
+        timeline::Timeline,
+    },
+    pages::{application::Attempts, cluster, container, nodes},
+    visit::Asked,
+};
+
+const SMALL: usize = 200 << 10;
+const HOSTILE: &str = "</title><script>\u{202e}";
+
+#[test]
+fn ten_thousand_nodes_make_small_pages_with_the_troubled_first() {
+    let node = |number| {
+        let state = if number == 7777 { v1::NodeState::Lost } else { v1::NodeState::Running };
+        v1::Node { name: format!("n{number:04}"), state: state.into(), ..Default::default() }
+    };
+    let mut all: Vec<_> = (0..10_000).map(node).collect();
+    let list = |query: &str| nodes::listing(all.clone(), &Asked::new(query)).unwrap().into_string();
+    let last = list("order=name&from=9950");
+    assert!(
+        last.contains("n9999") && last.contains("9951 to 10000 of 10000") && !last.contains("Next")
+    );
+    assert_eq!(list("find=N123").matches("<tr data-key").count(), 10);
+    assert!(list(&format!("from={}", u64::MAX)).contains("No node matches"));
+    for page in [list(""), cluster::map(&mut all).into_string()] {
+        assert!(page.len() < SMALL, "{}", page.len());
+        assert!(page.find("n7777").unwrap() < page.find("n0000").unwrap());
+    }
+}
+
+#[test]
+fn a_hundred_thousand_attempts_make_a_small_page_that_hides_no_failure() {
+    for containers in [1, 30, 100_000] {
+        let result = |index: u64| {
+            let failed = index == 0;
+            let outcome = if failed { v1::TaskOutcome::Failed } else { v1::TaskOutcome::Succeeded };
+            let end = v1::TaskEnd {
+                id: Some(v1::AttemptId { index, ..Default::default() }),
+                number: 1 + index / containers,
+                started_micros: 1 + index * 10,
+                ended_micros: 9 + index * 10,
+                ..Default::default()
+            };
+            let container = format!("container_1772357400000_0001_01_{:06}", index % containers);
+            let cause = if failed { "crashed" } else { "" }.into();
+            v1::TaskResult {
+                outcome: outcome.into(),
+                end: Some(end),
+                container,
+                cause,
+                ..Default::default()
+            }
+        };
+        let attempts =
+            Attempts { results: (0..100_000).map(result).collect(), from: 0, total: 100_000 };
+        let mut timeline = Timeline::new(&[], &[], Timestamp(0));
+        timeline.add(&attempts.results);
+        let page = timeline.draw(&Asked::default()).unwrap().0 + &attempts.table().0;
+        assert!(page.len() < SMALL, "{containers}: {}", page.len());
+        assert!(page.contains("attempt bad") && page.contains("crashed"));
+    }
+}
+
+fn graph(vertices: usize, edges: &[(usize, usize)]) -> String {
+    let vertices = (0..vertices).map(|it| Vertex { name: it.to_string(), ..Default::default() });
+    let edge = |(from, to): &(usize, usize)| Edge {
+        from: from.to_string(),
+        to: to.to_string(),
+        kind: "order".into(),
+    };
+    Graph { vertices: vertices.collect(), edges: edges.iter().map(edge).collect() }.draw().0
+}
+
+#[test]
+fn a_vertex_stands_after_all_its_sources_and_edges_go_around() {
+    let drawn = graph(4, &[(0, 1), (0, 2), (1, 3), (2, 3), (0, 3)]);
+    let corners = drawn.split("translate(").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+    assert_eq!(corners.collect::<Vec<_>>(), ["0 0", "320 0", "320 96", "640 0"]);
+    assert!(drawn.contains("320 192H520"), "{drawn}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+
+    #[test]
+    fn any_graph_is_drawn_small(vertices in 0..150usize, edges in prop::collection::vec((0..150usize, 0..150usize), 0..400)) {
+        prop_assert!(graph(vertices, &edges).len() < SMALL);
+    }
+
+    #[test]
+    fn any_death_is_drawn_and_its_text_stays_text(
+        times in prop::array::uniform5(prop::option::of(prop_oneof![0..2000u64, any::<u64>()])),
+        history in prop::collection::vec((prop_oneof![0..2000u64, any::<u64>()], any::<u64>()), 0..64),
+        limit in prop_oneof![Just(0), any::<u64>()],
+    ) {
+        let job = Job { name: HOSTILE.into(), queue: HOSTILE.into(), command: vec![HOSTILE.into()] };
+        let (id, user) = ("container_1772357400000_0001_01_000001".parse()?, "ada".parse()?);
+        let size = Resources { memory: Bytes(limit), ..Default::default() };
+        let mut record = Record::new(id, user, job, size, Cause::MemoryLimit, Timestamp(2000));
+        let line = &mut record.timeline;
+        [line.started, line.threshold_crossed, line.sigterm, line.sigkill, line.empty] = times.map(|it| it.map(Timestamp));
+        record.evidence.history = history.iter().map(|it| Sample { at: Timestamp(it.0), bytes: Bytes(it.1) }).collect();
+        record.evidence.processes = vec![Process { command: vec![HOSTILE.into()], ..Default::default() }];
+        record.evidence.stderr_tail = HOSTILE.into();
+        let page = container::death(&record).0;
+        for forbidden in ["<script", "\u{202e}", "NaN", "\"inf"] {
+            prop_assert!(!page.contains(forbidden), "{}", forbidden);
+        }
+        prop_assert!(page.len() < SMALL && page.contains("&lt;script&gt;"));
+    }
+}
