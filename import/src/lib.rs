@@ -3,6 +3,7 @@
 //! `read` enters every setting in a ledger. `convert` takes from it what Heddle has a use for, and
 //! then gives a reason for each setting that is left, so none can be dropped in silence.
 
+mod amounts;
 mod convert;
 mod error;
 mod ledger;

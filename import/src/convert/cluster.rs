@@ -5,6 +5,7 @@ use heddle_proto::Bytes;
 use super::{Conversion, Scheduler, conversion::Found};
 use crate::{
     File::Scheduler as FILE,
+    amounts::resource_types,
     values::{self, Parsed, acl, count, megabytes, one_of, positive},
 };
 
@@ -76,7 +77,7 @@ fn bound<T>(
 }
 
 fn counted_sizes(c: &mut Conversion) {
-    let Some(types) = c.get("yarn.resource-types", values::resource_types) else { return };
+    let Some(types) = c.get("yarn.resource-types", resource_types) else { return };
     c.spare(&types.from, "a resource exists once a node offers it");
     for (name, own) in types.value {
         for table in ["minimum", "maximum"] {

@@ -14,11 +14,9 @@ use crate::{
     Error,
     File::Scheduler,
     Status,
+    amounts::{Amounts, amounts, parts},
     read::Rule,
-    values::{
-        self, Amounts, Parsed, amounts, count, flag, millis, number_in, one_of, or_off, percent,
-        seconds, span,
-    },
+    values::{Parsed, count, flag, millis, number_in, one_of, or_off, percent, seconds, span},
 };
 
 const ORDERS: &[(&str, &str)] = &[
@@ -45,7 +43,7 @@ fn ceiling(text: &str) -> Parsed<Ceiling> {
     if !text.contains('%') {
         return amounts(text).map(Ceiling::Fixed);
     }
-    let Ok(parts) = values::parts(text) else { return read(text).map(Ceiling::Percent) };
+    let Ok(parts) = parts(text) else { return read(text).map(Ceiling::Percent) };
     let mut percents = parts.iter().map(|(_, part)| read(part)).collect::<Parsed<Vec<_>>>()?;
     percents.dedup();
     match percents[..] {

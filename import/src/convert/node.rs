@@ -8,6 +8,7 @@ use toml::Value;
 use super::{Conversion, conversion::Found};
 use crate::{
     File::{Agent, Scheduler},
+    amounts::resource,
     values::{
         self, FOR_EVER, Parsed, count, flag, list, megabytes, millis, number_in, or_off, period,
         positive, seconds, size, span,
@@ -49,7 +50,7 @@ fn countables(c: &mut Conversion) {
         c.put(Agent, "resources.gpu.devices", devices);
     }
     for name in c.ledger.below("nm.resource-type.") {
-        let own = values::resource(&name);
+        let own = resource(&name);
         if taken.insert(own.clone())
             && let Some(found) = c.get(&format!("nm.resource-type.{name}"), count)
         {

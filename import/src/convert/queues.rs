@@ -67,8 +67,9 @@ impl Conversion<'_> {
 
 /// Converts the queues' ACLs, given the keys that hold those of a queue.
 pub fn acls(c: &mut Conversion, paths: &[String], keys: impl Fn(&str) -> [String; 2]) {
-    // Without yarn-site.xml it is not known, and dropping them would be the worse mistake.
-    let enabled = c.get_or("yarn.acl.enable", flag, !c.given.site);
+    // Where it is not known, dropping them would be the worse mistake.
+    let is_set = matches!(c.origin("yarn.acl.enable"), Origin::Entry(_));
+    let enabled = c.get_or("yarn.acl.enable", flag, is_set || !c.given.site);
     c.spare(&enabled.from, "it decides whether the queues' ACLs are imported");
     let mut lists = Vec::new();
     for path in paths {

@@ -1,7 +1,10 @@
 //! The Capacity Scheduler's `capacity` and `maximum-capacity`, in their three forms.
 
 use super::{Conversion, conversion::Found, queues};
-use crate::values::{Amounts, Parsed, amounts, number_in, or_off, percent};
+use crate::{
+    amounts::{Amounts, amounts},
+    values::{Parsed, number_in, or_off, percent},
+};
 
 #[derive(Clone)]
 enum Capacity {

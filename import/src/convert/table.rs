@@ -46,7 +46,7 @@ pub const TEZ: &[Row] = &[
 pub const EXECUTOR: &[Row] = &[
     ("cfg.min.user.id",          Some("1000"), Count, "min_uid"),
     ("cfg.allowed.system.users", None,         Users, "allowed_system_users"),
-    ("cfg.banned.users",         None,         List,  "banned_users"),
+    ("cfg.banned.users",         None,         Users, "banned_users"),
 ];
 
 #[derive(Clone, Copy)]

@@ -41,8 +41,11 @@ fn enter_property(property: &Element, input: &mut Input) {
         given.capacity |= is_capacity;
         given.site |= lower.starts_with("yarn.") && !is_capacity;
         given.tez |= lower.starts_with("tez.");
-        let entry = Entry::new(Key::property(name), field("value"), place);
-        let is_final = values::flag(field("final")) == Ok(true);
+        let mut entry = Entry::new(Key::property(name), field("value"), place);
+        let is_final = field("final") == "true";
+        if !is_final && values::flag(field("final")) == Ok(true) {
+            entry.note("it is not final: Hadoop takes only `true`, spelled just so");
+        }
         input.ledger.enter(Entry { name: name.into(), ..entry }, is_final);
     }
     // A tag that was left open swallows its neighbours. Other children are tools' remarks.

@@ -11,7 +11,7 @@ const MINIMUM: &str = "yarn.scheduler.minimum-allocation-mb";
 fn the_last_value_counts_unless_one_was_final_or_it_is_empty() {
     let first = format!(
         "<configuration>
-          <property name='{MINIMUM}' value='128'/>
+          <property name='{MINIMUM}' value='128' final='TRUE'/>
           <property><value>2<!-- not 3 --><![CDATA[5]]>&#54;</value><name>\n {MINIMUM}\n</name></property>
           <property name='yarn.resourcemanager.am.max-retries' value=' 0x10 ' final='true'/>
         </configuration>"

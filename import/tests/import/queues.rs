@@ -49,7 +49,9 @@ fn acls_bind_just_where_they_did() {
     import(&["<configuration/>", &queues])
         .has(Scheduler, "queues = { root.submit = 'unset', lab.submit = 'unset' }")
         .lists("acl_submit_applications", NotNeeded, "yarn.acl.enable");
-    import(&[queues]).has(Scheduler, "queues.root.submit = []");
+    import(&[&queues]).has(Scheduler, "queues.root.submit = []");
+    import(&[properties("yarn.acl.enable=${unknown}"), queues])
+        .has(Scheduler, "queues.root.submit = []");
     import(&[properties("cs.root.default.acl_submit_applications=ana")])
         .has(Scheduler, "queues.root.submit = ['*']");
     import(&[properties("cs.root.acl_submit_applications=${unknown}")])

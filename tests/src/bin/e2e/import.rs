@@ -53,7 +53,7 @@ fn imported_queues_and_sizes_are_as_in_yarn() {
             "{path}"
         );
     }
-    queue("retired").assert(json!({"state": "draining"}));
+    queue("retired").assert(json!({"state": "stopped"}));
 
     // It rounds up to the minimum's multiples, counts no CPUs, and takes nothing above 8192 MB.
     let fit = cluster.heddle("fit --mem 1100M --cpus 4 --json").json();
