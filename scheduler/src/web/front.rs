@@ -164,7 +164,9 @@ mod tests {
 
     fn headers(lines: &str) -> HeaderMap {
         let pairs = lines.split(", ").filter_map(|line| line.split_once(": "));
-        pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+        pairs
+            .map(|(name, value)| (name.parse().unwrap(), value.as_bytes().try_into().unwrap()))
+            .collect()
     }
 
     #[test]

@@ -87,7 +87,9 @@ pub fn ago(at: Timestamp, now: Timestamp) -> Markup {
 }
 
 pub fn bar(part: u64, whole: u64) -> Markup {
-    html! { svg .meter aria-hidden="true" { rect .fill width=(percent(part, whole)) height="100%" {} } }
+    html! {
+        svg .meter aria-hidden="true" { rect .fill width=(percent(part, whole)) height="100%" {} }
+    }
 }
 
 pub fn memory_meter(part: u64, whole: u64) -> Markup {
@@ -114,7 +116,9 @@ pub fn table(headings: &[&str], if_empty: &str, rows: impl IntoIterator<Item = M
         @if rows.is_empty() { p .empty { (if_empty) } } @else {
             .scroll { table {
                 thead { tr { @for heading in headings {
-                    th .number[heading.starts_with('>')] scope="col" { (heading.trim_start_matches('>')) }
+                    th .number[heading.starts_with('>')] scope="col" {
+                        (heading.trim_start_matches('>'))
+                    }
                 } } }
                 tbody { @for row in rows { (row) } }
             } }
@@ -129,7 +133,9 @@ pub fn pager(asked: &Asked, key: &str, (from, size): (u64, u64), total: u64) -> 
         @if from > 0 || to < total {
             nav .pager aria-label="Pages" {
                 span { (to.min(from.saturating_add(1))) " to " (to) " of " (total) }
-                @if from > 0 { a rel="prev" href=(asked.with(key, from.saturating_sub(size))) { "Previous" } }
+                @if from > 0 {
+                    a rel="prev" href=(asked.with(key, from.saturating_sub(size))) { "Previous" }
+                }
                 @if to < total { a rel="next" href=(asked.with(key, to)) { "Next" } }
             }
         }

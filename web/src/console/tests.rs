@@ -91,27 +91,34 @@ fn a_vertex_stands_after_all_its_sources_and_edges_go_around() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn any_graph_is_drawn_small(vertices in 0..150usize, edges in prop::collection::vec((0..150usize, 0..150usize), 0..400)) {
+    fn any_graph_is_drawn_small(
+        vertices in 0..150usize,
+        edges in prop::collection::vec((0..150usize, 0..150usize), 0..400),
+    ) {
         prop_assert!(graph(vertices, &edges).len() < SMALL);
     }
 
     #[test]
     fn any_death_is_drawn_and_its_text_stays_text(
         times in prop::array::uniform5(prop::option::of(prop_oneof![0..2000u64, any::<u64>()])),
-        history in prop::collection::vec((prop_oneof![0..2000u64, any::<u64>()], any::<u64>()), 0..64),
+        history in prop::collection::vec((prop_oneof![0..2000u64, any::<u64>()], any::<u64>()),
+            0..64),
         limit in prop_oneof![Just(0), any::<u64>()],
     ) {
-        let job = Job { name: HOSTILE.into(), queue: HOSTILE.into(), command: vec![HOSTILE.into()] };
+        let command = vec![HOSTILE.into()];
+        let job = Job { name: HOSTILE.into(), queue: HOSTILE.into(), command: command.clone() };
         let (id, user) = ("container_1772357400000_0001_01_000001".parse()?, "ada".parse()?);
         let size = Resources { memory: Bytes(limit), ..Default::default() };
         let mut record = Record::new(id, user, job, size, Cause::MemoryLimit, Timestamp(2000));
         let line = &mut record.timeline;
-        [line.started, line.threshold_crossed, line.sigterm, line.sigkill, line.empty] = times.map(|it| it.map(Timestamp));
-        record.evidence.history = history.iter().map(|it| Sample { at: Timestamp(it.0), bytes: Bytes(it.1) }).collect();
-        record.evidence.processes = vec![Process { command: vec![HOSTILE.into()], ..Default::default() }];
+        [line.started, line.threshold_crossed, line.sigterm, line.sigkill, line.empty] =
+            times.map(|it| it.map(Timestamp));
+        let sample = |(at, bytes)| Sample { at: Timestamp(at), bytes: Bytes(bytes) };
+        record.evidence.history = history.into_iter().map(sample).collect();
+        record.evidence.processes = vec![Process { command, ..Default::default() }];
         record.evidence.stderr_tail = HOSTILE.into();
         let page = container::death(&record).0;
         for forbidden in ["<script", "\u{202e}", "NaN", "\"inf"] {

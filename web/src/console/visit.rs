@@ -99,7 +99,7 @@ impl Visit {
 
 fn newest_first(lines: &[String]) -> Result<Vec<Record>> {
     let read: serde_json::Result<Vec<Record>> =
-        lines.iter().map(|it| serde_json::from_str(it)).collect();
+        lines.iter().rev().map(|it| serde_json::from_str(it)).collect();
     let mut records =
         read.map_err(|error| Status::internal(format!("cannot read a record: {error}")))?;
     records.sort_by_key(|record| std::cmp::Reverse(record.ended));

@@ -6,7 +6,7 @@ use heddle_proto::{text, v1};
 use heddle_report::lower_case;
 use maud::{Markup, html};
 
-use crate::console::parts::{percent, tone};
+use crate::console::parts::{percent, tone, words};
 
 const MAX_VERTICES: usize = 100;
 const MAX_EDGES: usize = 200;
@@ -105,7 +105,12 @@ impl Graph {
                 @for edge in edges { (edge) }
                 @for vertex in vertices { (vertex.draw(placed[&*vertex.name].1)) }
             } }
-            @if !is_whole { p .empty { "This is part of its " (self.vertices.len()) " vertices and " (self.edges.len()) " edges." } }
+            @if !is_whole {
+                p .empty {
+                    "This is part of its " (self.vertices.len()) " vertices and " (self.edges.len())
+                        " edges."
+                }
+            }
         }
     }
 }
@@ -144,13 +149,15 @@ impl Vertex {
         let waits = if self.waiting_for.is_empty() { "" } else { ", and waits for " };
         html! {
             g .vertex.(tone(&self.state)) transform={ "translate(" (x) " " (y) ")" } {
-                title { (text::line(&format!("{} is {}{waits}{}", self.name, self.state, self.waiting_for))) }
+                title { (words(&self.name)) " is " (self.state) (waits) (words(&self.waiting_for)) }
                 rect .box width=(WIDTH) height=(HEIGHT) rx="8" {}
                 text .name x="14" y="25" { (text::shorten(&text::line(&self.name), 20)) }
                 text x="14" y="45" { (self.succeeded) " of " (self.tasks) }
                 text .state x=(WIDTH - 14) y="45" text-anchor="end" { (self.state) }
                 svg x="14" y="56" width=(WIDTH - 28) height="6" {
-                    @for (class, amount) in layers { rect .(class) height="6" width=(percent(amount, self.tasks)) {} }
+                    @for (class, amount) in layers {
+                        rect .(class) height="6" width=(percent(amount, self.tasks)) {}
+                    }
                 }
             }
         }

@@ -101,7 +101,8 @@ pub fn draw(record: &Record) -> Markup {
     let chart = Chart { record, samples, top: 8.0 + ROW * rows as f64 };
     let said = format!("Memory peaked at {peak}, against a limit of {limit}");
     html! {
-        .padded.scroll { svg .memory role="img" aria-label=(said) viewBox={ "0 0 " (WIDTH) " " (chart.top + PLOT + 40.0) } {
+        .padded.scroll { svg .memory role="img" aria-label=(said)
+            viewBox={ "0 0 " (WIDTH) " " (chart.top + PLOT + 40.0) } {
             @if let [whole, end] = &panels[..] { (chart.lens(whole, end)) }
             @for panel in &panels { (chart.panel(panel)) }
             (chart.labels(&panels))
@@ -113,9 +114,7 @@ pub fn draw(record: &Record) -> Markup {
 fn samples(record: &Record) -> Vec<Sample> {
     let (line, history) = (record.timeline, &record.evidence.history);
     let mut samples = history.clone();
-    let reading = line.confirmed.zip(record.evidence.memory.map(|it| it.usage_bytes));
-    samples.extend(reading.filter(|it| it.1 > Bytes(0)).map(|(at, bytes)| Sample { at, bytes }));
-    if let Some(at) = line.threshold_crossed {
+    if let Some(at) = line.threshold_crossed.filter(|_| !history.is_empty()) {
         let held = history.iter().rfind(|it| it.at <= at).map_or(Bytes(0), |it| it.bytes);
         samples.push(Sample { at, bytes: held.max(record.memory.limit_bytes) });
     }
@@ -208,11 +207,15 @@ impl Chart<'_> {
                 text x=(left - 8.0) y=(px(y(usage) + 4.0)) text-anchor="end" { (usage) }
             }
             @for (place, label) in panel.period.ticks(panel.zero.0, panel.width as u64 / 70) {
-                text x=(px(left + place * panel.width)) y=(floor + 17.0) text-anchor=(if place > 0.96 { "end" } else { "middle" }) { (label) }
+                text x=(px(left + place * panel.width)) y=(floor + 17.0)
+                    text-anchor=(if place > 0.96 { "end" } else { "middle" }) { (label) }
             }
-            text x=(px(left + panel.width / 2.0)) y=(floor + 36.0) text-anchor="middle" { (panel.zero.1) }
+            text x=(px(left + panel.width / 2.0)) y=(floor + 36.0) text-anchor="middle" {
+                (panel.zero.1)
+            }
             @if let Some(ceiling) = ceiling {
-                path .headroom d={ "M" (left) " " (y(limit)) "H" (right) "V" (y(ceiling)) "H" (left) "z" } {}
+                path .headroom d={ "M" (left) " " (y(limit)) "H" (right) "V" (y(ceiling)) "H" (left)
+                    "z" } {}
                 (level("bound bad", y(ceiling)))
             }
             path .area d={ (curve) "V" (floor) "H" (left) "z" } {}
@@ -244,7 +247,8 @@ impl Chart<'_> {
             }
             @if is_missed {
                 line .peak x1=(px(last.left)) x2=(last.right()) y1=(y) y2=(y) {}
-                text .label.busy x=(px(last.left + last.width * 0.55)) y=(px(y - 5.0)) text-anchor="middle" { "peak " (peak) }
+                text .label.busy x=(px(last.left + last.width * 0.55)) y=(px(y - 5.0))
+                    text-anchor="middle" { "peak " (peak) }
             }
         }
     }
@@ -253,7 +257,8 @@ impl Chart<'_> {
     fn lens(&self, whole: &Panel, end: &Panel) -> Markup {
         let from = whole.x(end.period.from);
         html! {
-            rect .lens x=(from) y=(self.top) width=(px(whole.right() - from)) height=(px(self.y(whole, end.scale.0) - self.top)) {}
+            rect .lens x=(from) y=(self.top) width=(px(whole.right() - from))
+                height=(px(self.y(whole, end.scale.0) - self.top)) {}
             rect .lens x=(px(end.left)) y=(self.top) width=(px(end.width)) height=(PLOT) {}
         }
     }

@@ -104,9 +104,7 @@ impl Timeline {
             .scroll { table .lanes {
                 thead { tr {
                     th { "Container" } th { "Node" } @if has_tasks { th .number { "Attempts" } }
-                    th .plot { svg aria-hidden="true" { @for (place, label) in whole.ticks(whole.from, 8) {
-                        text x=(format!("{:.2}%", 100.0 * place)) y="13" text-anchor="middle" { (label) }
-                    } } }
+                    th .plot { (axis(whole)) }
                     th { "State" }
                 } }
                 tbody { @for (id, lane) in &lanes { tr data-key=(id) {
@@ -115,24 +113,40 @@ impl Timeline {
                     @if has_tasks { td .number { (lane.bars.len()) } }
                     td .plot { svg aria-hidden="true" {
                         @if let Some(life) = lane.life {
-                            @let tone = lane.state.as_ref().filter(|_| !has_tasks).map_or("track", |it| it.1);
+                            @let state = lane.state.as_ref().filter(|_| !has_tasks);
+                            @let tone = state.map_or("track", |it| it.1);
                             rect .(tone) x=(left(life)) width=(width(life)) y="5" height="8" {}
                         }
                         @for bar in joined(&lane.bars, whole, grain) {
-                            rect .attempt.(bar.tone) x=(left(bar.period)) width=(width(bar.period)) height="18" {
-                                title { "task " (bar.first_task) @if bar.attempts > 1 { " and " (bar.attempts - 1) " more" } }
+                            rect .attempt.(bar.tone) x=(left(bar.period)) width=(width(bar.period))
+                                height="18" {
+                                title {
+                                    "task " (bar.first_task)
+                                    @if bar.attempts > 1 { " and " (bar.attempts - 1) " more" }
+                                }
                             }
                         }
                     } }
-                    td { @if let Some((word, tone)) = &lane.state { span .badge.(tone) { (word) } } }
+                    td {
+                        @if let Some((word, tone)) = &lane.state { span .badge.(tone) { (word) } }
+                    }
                 } } }
             } }
             (parts::pager(asked, "lane", (first as u64, LANES as u64), total as u64))
             @if has_tasks { p .legend {
                 span .busy { "first in its container" } span .good { "in a reused container" }
-                span .bad { "failed" } span .taken { "preempted or lost" } span .track { "starting, idle or under way" }
+                span .bad { "failed" } span .taken { "preempted or lost" }
+                span .track { "starting, idle or under way" }
             } }
         })
+    }
+}
+
+fn axis(whole: Period) -> Markup {
+    html! {
+        svg aria-hidden="true" { @for (place, label) in whole.ticks(whole.from, 8) {
+            text x=(format!("{:.2}%", 100.0 * place)) y="13" text-anchor="middle" { (label) }
+        } }
     }
 }
 

@@ -30,7 +30,9 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
     records.sort_by_key(Record::succeeded);
     let mut timeline = Timeline::new(&records, &found.containers, visit.now());
     let Some(application) = found.application else {
-        let body = html! { h1 { (id) } p .lead { "Only its records are still kept." } (ended(&visit, id, &records)) };
+        let body = html! {
+            h1 { (id) } p .lead { "Only its records are still kept." } (ended(&visit, id, &records))
+        };
         return visit.page(Section::Applications, &id.to_string(), body);
     };
     let attempts = match (application.kind(), &application.job) {
@@ -48,16 +50,24 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
     let live = visit.containers(live).await?;
     let only = records.first().filter(|_| application.kind() == ApplicationKind::Container);
     let sentence = only.map(report::sentence).or(report::stuck(&application));
+    let pager = attempts.as_ref().map(|it| it.pager(&visit.asked)).unwrap_or_default();
     let status = report::status(&application, visit.now());
     let body = html! {
         .heading {
             div {
-                p .crumbs { a href="/applications" { "Applications" } span .id { (id) } (badge(&applications::state(&application))) }
+                p .crumbs {
+                    a href="/applications" { "Applications" } span .id { (id) }
+                    (badge(&applications::state(&application)))
+                }
                 h1 { (text::line(&sentence.unwrap_or_else(|| report::standing(&application)))) }
             }
             .actions {
-                @if let Some(record) = only { a .button href={ "/containers/" (record.container) } { "How it ended" } }
-                @if let Some(own) = &application.container { a .button href={ "/containers/" (own.container) "/logs" } { "Logs" } }
+                @if let Some(record) = only {
+                    a .button href={ "/containers/" (record.container) } { "How it ended" }
+                }
+                @if let Some(own) = &application.container {
+                    a .button href={ "/containers/" (own.container) "/logs" } { "Logs" }
+                }
                 @if application.ended_micros == 0 { (kill_form(id)) }
             }
         }
@@ -66,10 +76,12 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
             (card("Graph", html! {}, Graph::of(&application).draw()))
             (card("Details", html! {}, parts::facts(&status, &[])))
         }
-        (card("Timeline by container", attempts.as_ref().map(|it| it.pager(&visit.asked)).unwrap_or_default(), timeline.draw(&visit.asked)?))
+        (card("Timeline by container", pager, timeline.draw(&visit.asked)?))
         @if live.total > 0 { (card("Live containers", html! {}, parts::live_containers(&live))) }
         @if !records.is_empty() { (ended(&visit, id, &records)) }
-        @if let Some(attempts) = &attempts { (card("Attempts", html! { "Failures first, then the latest" }, attempts.table())) }
+        @if let Some(attempts) = &attempts {
+            (card("Attempts", html! { "Failures first, then the latest" }, attempts.table()))
+        }
     };
     visit.page(Section::Applications, &application.name, body)
 }
@@ -89,11 +101,18 @@ fn figures(application: &v1::Application, now: Timestamp) -> Markup {
     let rate = format!("{:.1}%", 100.0 * job.reused as f64 / job.attempts.max(1) as f64);
     html! {
         dl .tiles data-key="figures" {
-            (tile("Tasks succeeded", job.succeeded, html! { "of " (job.tasks) (bar(job.succeeded, job.tasks)) }))
+            (tile("Tasks succeeded", job.succeeded, html! {
+                "of " (job.tasks) (bar(job.succeeded, job.tasks))
+            }))
             (tile("Tasks failed", job.failed, html! { (job.cancelled) " did not finish" }))
-            (tile("Reuse", rate, html! { "of " (job.attempts) " attempts" (bar(job.reused, job.attempts)) }))
-            (tile("Containers launched", job.containers, html! { (application.containers) " held now" }))
-            (tile("Time", report::elapsed(end.since(Timestamp(application.submitted_micros))), html! { "since it was submitted" }))
+            (tile("Reuse", rate, html! {
+                "of " (job.attempts) " attempts" (bar(job.reused, job.attempts))
+            }))
+            (tile("Containers launched", job.containers, html! {
+                (application.containers) " held now"
+            }))
+            (tile("Time", report::elapsed(end.since(Timestamp(application.submitted_micros))),
+                html! { "since it was submitted" }))
         }
     }
 }
@@ -144,7 +163,8 @@ impl Attempts {
                     td { (parts::container_link(container)) }
                     td .prose { (words(&note)) }
                     td { @if let Some(stdout) = stdout.filter(|it| it.length > 0) {
-                        a href={ "/containers/" (container) "/logs?name=stdout&from=" (stdout.offset) } { "output" }
+                        a href={ "/containers/" (container) "/logs?name=stdout&from="
+                            (stdout.offset) } { "output" }
                     } }
                 }
             }

@@ -52,7 +52,9 @@ pub async fn list(visit: Visit) -> Result {
             Ok(found) => {
                 (rows(found, visit.now()))
                 @if found.len() > ROWS {
-                    nav .pager { a rel="next" href=(asked.with("before", &found[ROWS - 1].id)) { "Older" } }
+                    nav .pager {
+                        a rel="next" href=(asked.with("before", &found[ROWS - 1].id)) { "Older" }
+                    }
                 }
             }
             Err(problem) => p .empty.bad { (words(problem.message())) },

@@ -9,10 +9,11 @@ use strum::VariantNames;
 use crate::console::{
     frame::Section,
     parts::{self, ROWS, choice, input, words},
-    visit::{Result, Visit},
+    visit::{Asked, Result, Visit},
 };
 
 const MAX_ACTS: usize = 200;
+const MAX_SKIPPED: usize = 5000;
 
 fn heading(current: &str) -> Markup {
     html! {
@@ -42,9 +43,8 @@ pub async fn records(visit: Visit) -> Result {
         .card { @match &found {
             Ok(found) => {
                 (parts::records(found, visit.now(), "No record that you may see matches."))
-                // What is older ended before this, or in the same microsecond as the first left out.
-                @if let Some(next) = found.get(ROWS) {
-                    nav .pager { a rel="next" href=(asked.with("until", Timestamp(next.ended.0.saturating_add(1)))) { "Older" } }
+                @if let Some(link) = older(asked, found) {
+                    nav .pager { a rel="next" href=(link) { "Older" } }
                 }
             }
             Err(problem) => p .empty.bad { (words(problem.message())) },
@@ -67,7 +67,18 @@ async fn search(visit: &Visit) -> Result<Vec<Record>> {
         failed: asked.get("only") == "failures",
     };
     // Records arrive a little out of order, so more are read than are shown.
-    visit.records(filter, 4 * ROWS).await
+    let skip = asked.parsed("skip")?.unwrap_or(0).min(MAX_SKIPPED);
+    Ok(visit.records(filter, skip + 4 * ROWS).await?.into_iter().skip(skip).collect())
+}
+
+/// A lost node's containers all end at one instant, so a page may have to begin amid those.
+fn older(asked: &Asked, found: &[Record]) -> Option<String> {
+    let ended = found.get(ROWS)?.ended;
+    let until = Timestamp(ended.0.saturating_add(1)).to_string();
+    let before = asked.get("skip").parse().ok().filter(|_| asked.get("until") == until);
+    let here = found[..ROWS].iter().filter(|record| record.ended == ended).count();
+    let skip = here.saturating_add(before.unwrap_or(0));
+    (skip <= MAX_SKIPPED).then(|| Asked::new(&asked.with("until", until)[1..]).with("skip", skip))
 }
 
 pub async fn acts(visit: Visit) -> Result {
@@ -81,7 +92,10 @@ pub async fn acts(visit: Visit) -> Result {
             tr data-key=(act.at_micros) {
                 td { (words(&act.caller)) }
                 td { (words(&act.method)) " " @if act.refused { (parts::badge("refused")) } }
-                td .prose { (words(&act.detail)) @if act.repeats > 0 { small { " and " (act.repeats) " more" } } }
+                td .prose {
+                    (words(&act.detail))
+                    @if act.repeats > 0 { small { " and " (act.repeats) " more" } }
+                }
                 td { (words(&act.origin)) }
                 td .number { (parts::ago(Timestamp(act.at_micros), visit.now())) }
             }
@@ -91,7 +105,10 @@ pub async fn acts(visit: Visit) -> Result {
         (heading("/audit/acts"))
         @if let Some(acts) = acts {
             (parts::filters(&[input(&visit.asked, "find", "Any words")]))
-            .card { (parts::table(&["Caller", "Call", "Detail", "From", ">When"], "No act matches.", acts.iter().map(row))) }
+            .card {
+                (parts::table(&["Caller", "Call", "Detail", "From", ">When"], "No act matches.",
+                    acts.iter().map(row)))
+            }
         } @else {
             .card { p .empty { "These are for administrators." } }
         }

@@ -32,7 +32,9 @@ pub async fn show(visit: Visit) -> Result {
         h1 { "Cluster" }
         p .lead {
             "Heddle " (version)
-            @if !standbys.is_empty() { ", with " (count(standbys.len() as u64, "standby", "standbys")) }
+            @if !standbys.is_empty() {
+                ", with " (count(standbys.len() as u64, "standby", "standbys"))
+            }
         }
         (totals(&nodes, counts.unwrap_or_default()))
         .columns {
@@ -40,7 +42,8 @@ pub async fn show(visit: Visit) -> Result {
             (card("Busiest queues", all("/queues"), queues::in_brief(&queues)))
         }
         (card("Live applications", all("/applications"), applications::rows(&live, visit.now())))
-        (card("Latest deaths", all("/audit?only=failures"), parts::records(&deaths, visit.now(), "Nothing that you may see has failed.")))
+        (card("Latest deaths", all("/audit?only=failures"),
+            parts::records(&deaths, visit.now(), "Nothing that you may see has failed.")))
     };
     visit.page(Section::Cluster, "Cluster", body)
 }
@@ -55,10 +58,11 @@ fn totals(nodes: &[v1::Node], applications: v1::ApplicationCounts) -> Markup {
     html! {
         dl .tiles {
             (tile("Nodes running", running.len(), html! { "of " (nodes.len()) }))
-            (tile("Memory granted", held.memory, html! { "of " (capacity.memory) (bar(held.memory.0, capacity.memory.0)) }))
-            (tile("CPUs granted", held.cpus, html! { "of " (capacity.cpus) (bar(held.cpus.0, capacity.cpus.0)) }))
+            (nodes::granted(held, capacity))
             (tile("Containers", containers, html! { "on all nodes" }))
-            (tile("Applications running", applications.running, html! { (applications.accepted) " waiting" }))
+            (tile("Applications running", applications.running, html! {
+                (applications.accepted) " waiting"
+            }))
         }
     }
 }
@@ -74,11 +78,14 @@ pub fn map(nodes: &mut [v1::Node]) -> Markup {
                 a href=(narrowed("/nodes", "state", state)) { b { (number) } " " (badge(state)) }
             } }
             .cells .few[nodes.len() <= 24] { @for node in nodes.iter().take(MAX_CELLS) {
-                @let (held, capacity) = (Resources::from(node.allocated), Resources::from(node.capacity));
+                @let (held, capacity) =
+                    (Resources::from(node.allocated), Resources::from(node.capacity));
                 @let state = nodes::state(node);
                 a .(tone(&state)) href={ "/nodes/" (node.name) } tabindex="-1"
-                    title={ (node.name) " is " (state) ", with " (held.memory) " of " (capacity.memory) " granted" } {
-                    span { (node.name) small { (held.memory) } } (bar(held.memory.0, capacity.memory.0))
+                    title={ (node.name) " is " (state) ", with " (held.memory) " of "
+                        (capacity.memory) " granted" } {
+                    span { (node.name) small { (held.memory) } }
+                    (bar(held.memory.0, capacity.memory.0))
                 }
             } }
             @if nodes.len() > MAX_CELLS { small { "The " (MAX_CELLS) " that most need a look." } }

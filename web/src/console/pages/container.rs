@@ -65,27 +65,34 @@ async fn alive(
         (heading(id, &status.node, state, &format!("{}.", report::live_container(&status))))
         (card("Use against limit", html! {}, parts::live_containers(&live)))
         @if let Some(application) = application {
-            (card("Its application", html! {}, parts::facts(&report::status(&application, visit.now()), &[])))
+            (card("Its application", html! {},
+                parts::facts(&report::status(&application, visit.now()), &[])))
         }
     })
 }
 
 pub fn death(record: &Record) -> Markup {
     let why = report::why(record);
+    let alive = report::count(record.evidence.process_count.into(), "process", "processes");
     let (advice, stderr) = (lines(&why, "Advice"), lines(&why, "Stderr"));
     html! {
-        (heading(record.container, parts::node_of(record), parts::cause(record), &report::sentence(record)))
+        (heading(record.container, parts::node_of(record), parts::cause(record),
+            &report::sentence(record)))
         @if !advice.is_empty() { p .callout.busy { b { "Advice" } (advice.join(" ")) } }
         @if record.timeline.started.is_some() {
             (figures(record))
-            (card("Memory over time", html! { (report::memory_kinds(record).unwrap_or_default()) }, memory::draw(record)))
+            (card("Memory over time", html! { (report::memory_kinds(record).unwrap_or_default()) },
+                memory::draw(record)))
         }
         .columns.uneven {
-            (card("Processes at the end", html! { (record.evidence.process_count) " alive when it was decided" }, processes(record)))
-            (card("What happened when", html! { (report::clock(record.ended)) " UTC" }, steps(record)))
+            (card("Processes at the end", html! { (alive) }, processes(record)))
+            (card("What happened when", html! { (report::clock(record.ended)) " UTC" },
+                steps(record)))
         }
         @if !stderr.is_empty() {
-            (card("Last words on stderr", html! {}, html! { pre { @for line in stderr { (line.trim_start_matches("│ ")) "\n" } } }))
+            (card("Last words on stderr", html! {}, html! {
+                pre { @for line in stderr { (line.trim_start_matches("│ ")) "\n" } }
+            }))
         }
         (card("Record", html! {}, parts::facts(&why, &DRAWN)))
     }
@@ -109,10 +116,18 @@ fn figures(record: &Record) -> Markup {
         dl .tiles {
             (tile("Peak memory", peak, html! { (source) }))
             (tile("Limit", memory.limit_bytes, html! {
-                @if let Some(settings) = &record.settings { "with a ceiling of " (settings.ceiling_bytes) }
+                @if let Some(settings) = &record.settings {
+                    "with a ceiling of " (settings.ceiling_bytes)
+                }
             }))
-            @if let Some(reaction) = reaction { (tile("Limit to empty", elapsed(reaction), html! { "until every process was gone" })) }
-            (tile("Lived", known(report::lifetime(record)), html! { "CPU time " (known(report::cpu_time(record))) }))
+            @if let Some(reaction) = reaction {
+                (tile("Limit to empty", elapsed(reaction), html! {
+                    "until every process was gone"
+                }))
+            }
+            (tile("Lived", known(report::lifetime(record)), html! {
+                "CPU time " (known(report::cpu_time(record)))
+            }))
             (tile("Status", record.exit_status, html! { (record.cause) }))
         }
     }
@@ -120,15 +135,24 @@ fn figures(record: &Record) -> Markup {
 
 fn processes(record: &Record) -> Markup {
     let lineage = report::lineage(&record.evidence, MAX_PROCESSES);
-    let rows = lineage.into_iter().map(|(depth, process)| html! {
-        tr {
-            td .prose { .branch {
-                @for _ in 1..depth { span .indent {} }
-                @if depth > 0 { span .elbow {} }
-                code title=(text::line(&process.command.join(" "))) { (words(&process.command.join(" "))) }
-            } }
-            td .number { (process.pid) }
-            td { .gauge { span { (process.memory_bytes) } (bar(process.memory_bytes.0, record.memory.limit_bytes.0)) } }
+    let rows = lineage.into_iter().map(|(depth, process)| {
+        html! {
+            tr {
+                td .prose { .branch {
+                    @for _ in 1..depth { span .indent {} }
+                    @if depth > 0 { span .elbow {} }
+                    code title=(text::line(&process.command.join(" "))) {
+                        (words(&process.command.join(" ")))
+                    }
+                } }
+                td .number { (process.pid) }
+                td {
+                    .gauge {
+                        span { (process.memory_bytes) }
+                        (bar(process.memory_bytes.0, record.memory.limit_bytes.0))
+                    }
+                }
+            }
         }
     });
     parts::table(&["Command", ">Pid", "Memory"], "None was alive when its end was recorded.", rows)

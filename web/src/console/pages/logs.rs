@@ -35,11 +35,14 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
         }
         h1 { "Logs" }
         nav .tabs aria-label="Logs" { @for file in files.iter().take(ROWS) {
-            a href=(Asked::default().with("name", name(file))) aria-current=[(chosen == Some(file)).then_some("page")] {
+            a href=(Asked::default().with("name", name(file)))
+                aria-current=[(chosen == Some(file)).then_some("page")] {
                 (words(&name(file))) " " small { (Bytes(file.size_bytes)) }
             }
         } }
-        @if files.len() > ROWS { p .lead { "There are more, which " kbd { "heddle logs --list" } " names." } }
+        @if files.len() > ROWS {
+            p .lead { "There are more, which " kbd { "heddle logs --list" } " names." }
+        }
         .card {
             @if piece.is_empty() { p .empty { "There is nothing here." } }
             @else { pre .log tabindex="0" data-follow[asked_from.is_none()] { (piece) } }

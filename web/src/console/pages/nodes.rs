@@ -85,7 +85,8 @@ pub fn listing(mut nodes: Vec<v1::Node>, asked: &Asked) -> Result<Markup> {
             choice(asked, "order", "Order", ("trouble first", &["name", "memory"])),
         ]))
         .card {
-            (parts::table(&headings, "No node matches.", nodes.iter().skip(from).take(ROWS).map(row)))
+            (parts::table(&headings, "No node matches.",
+                nodes.iter().skip(from).take(ROWS).map(row)))
             (parts::pager(asked, "from", (from as u64, ROWS as u64), nodes.len() as u64))
         }
     })
@@ -105,7 +106,10 @@ fn row(node: &v1::Node) -> Markup {
                 (bar(failure_rate(node), 1000))
             } }
             td { (words(node.host.as_ref().map_or("", |host| &host.mode))) }
-            td .prose { @if node.health_report.is_empty() { small { "no complaint" } } (words(&node.health_report)) }
+            td .prose {
+                @if node.health_report.is_empty() { small { "no complaint" } }
+                (words(&node.health_report))
+            }
         }
     }
 }
@@ -120,24 +124,34 @@ pub async fn show(visit: Visit, Path(name): Path<String>) -> Result {
     let failures = v1::RecordFilter { node: name.clone(), failed: true, ..Default::default() };
     let deaths = visit.records(failures, 10).await?;
     let (held, capacity) = (Resources::from(node.allocated), Resources::from(node.capacity));
+    let audit = html! { a href=(narrowed("/audit", "node", &name)) { "See its audit" } };
     let body = html! {
         p .crumbs { a href="/nodes" { "Nodes" } (badge(&state(&node))) }
         h1 { (name) }
         @if let Some(health) = report::health(&node) { p .callout.warn { (words(&health)) } }
         dl .tiles {
-            (tile("Memory granted", held.memory, html! { "of " (capacity.memory) (bar(held.memory.0, capacity.memory.0)) }))
-            (tile("CPUs granted", held.cpus, html! { "of " (capacity.cpus) (bar(held.cpus.0, capacity.cpus.0)) }))
+            (granted(held, capacity))
             (tile("Containers", node.containers, html! { "of all users" }))
             (tile("Failure rate", format!("{}%", failure_rate(&node) / 10), html! {
                 (node.recent_failures) " of " (node.recent_exits) " in the last hour"
             }))
         }
         (card("Live containers", html! {}, parts::live_containers(&live)))
-        (card("Latest deaths", html! { a href=(narrowed("/audit", "node", &name)) { "See its audit" } },
+        (card("Latest deaths", audit,
             parts::records(&deaths, visit.now(), "Nothing that you may see has failed here.")))
         (card("Host", html! {}, parts::facts(&host(&node), &[])))
     };
     visit.page(Section::Nodes, &name, body)
+}
+
+pub fn granted(held: Resources, capacity: Resources) -> Markup {
+    let Resources { memory, cpus } = capacity;
+    html! {
+        (tile("Memory granted", held.memory, html! {
+            "of " (memory) (bar(held.memory.0, memory.0))
+        }))
+        (tile("CPUs granted", held.cpus, html! { "of " (cpus) (bar(held.cpus.0, cpus.0)) }))
+    }
 }
 
 fn host(node: &v1::Node) -> Page {

@@ -37,13 +37,15 @@ pub async fn list(visit: Visit) -> Result {
     let headings = ["Queue", "State", "Memory", "CPUs", ">Running", ">Held back", ">Containers"];
     let body = html! {
         h1 { "Queues" }
-        p .lead { "What each is guaranteed, against what it holds. A parent's figures include its children's." }
+        p .lead { "Guarantee against use. A parent's figures include its children's." }
         .card {
-            (parts::table(&headings, "There are no queues.", queues.iter().skip(from).take(ROWS).map(row)))
+            (parts::table(&headings, "There are no queues.",
+                queues.iter().skip(from).take(ROWS).map(row)))
             (parts::pager(&visit.asked, "from", (from as u64, ROWS as u64), queues.len() as u64))
             p .legend {
                 span .busy { "within its guarantee" } span .warn { "borrowed" }
-                span .faint { "waited for" } span .tick { "guarantee" } span .track { "up to its ceiling" }
+                span .faint { "waited for" } span .tick { "guarantee" }
+                span .track { "up to its ceiling" }
             }
         }
     };
@@ -54,7 +56,9 @@ pub fn in_brief(queues: &[v1::Queue]) -> Markup {
     let whole = queues.iter().map(|it| Resources::from(it.ceiling)).max().unwrap_or_default();
     let row = |queue: &v1::Queue| {
         html! {
-            tr data-key=(queue.path) { td { (link(queue)) } td .wide { (memory(queue, whole.into())) } }
+            tr data-key=(queue.path) {
+                td { (link(queue)) } td .wide { (memory(queue, whole.into())) }
+            }
         }
     };
     parts::table(&["Queue", "Memory"], "There are no queues.", queues.iter().map(row))
@@ -62,7 +66,11 @@ pub fn in_brief(queues: &[v1::Queue]) -> Markup {
 
 fn link(queue: &v1::Queue) -> Markup {
     let name = queue.path.rsplit('.').next().unwrap_or_default();
-    html! { a href=(narrowed("/applications", "queue", &queue.path)) title=(queue.path) { (words(name)) } }
+    html! {
+        a href=(narrowed("/applications", "queue", &queue.path)) title=(queue.path) {
+            (words(name))
+        }
+    }
 }
 
 fn memory(queue: &v1::Queue, whole: v1::Resources) -> Markup {
@@ -90,10 +98,15 @@ fn gauge(
         .gauge title={ "Its ceiling is " (spell(ceiling)) ", and it is now due " (spell(share)) } {
             span {
                 (spell(used))
-                small { " used, " (spell(guarantee)) " guaranteed" @if demand > 0 { ", waits for " (spell(demand)) } }
+                small {
+                    " used, " (spell(guarantee)) " guaranteed"
+                    @if demand > 0 { ", waits for " (spell(demand)) }
+                }
             }
             svg .share aria-hidden="true" {
-                @for (class, amount) in layers { rect .(class) y="3" height="8" rx="2" width=(at(amount)) {} }
+                @for (class, amount) in layers {
+                    rect .(class) y="3" height="8" rx="2" width=(at(amount)) {}
+                }
                 line x1=(at(guarantee)) x2=(at(guarantee)) y2="14" {}
             }
         }
