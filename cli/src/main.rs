@@ -15,6 +15,7 @@ mod progress;
 mod results;
 mod stream;
 mod sys;
+mod top;
 
 use std::{error::Error, process::ExitCode};
 

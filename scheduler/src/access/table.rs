@@ -20,7 +20,7 @@ pub fn rule(path: &str) -> Option<Rule> {
             "heddle.v1.Scheduler",
             "Attach" | "Explain" | "ListApplications" | "ListNodes" | "ListRecords"
             | "FetchResults" | "ListLogs" | "ReadLog" | "WatchTasks" | "ListQueues" | "Fit"
-            | "GetCluster" | "ListContainers" | "ReportUsage",
+            | "GetCluster" | "ListContainers",
         )
         | (
             "heddle.v1.Masters",
@@ -30,7 +30,7 @@ pub fn rule(path: &str) -> Option<Rule> {
         (
             "heddle.v1.Scheduler",
             "Submit" | "RenewLease" | "WriteStdin" | "Kill" | "Upload" | "ManageCache" | "AddTasks"
-            | "CancelTasks" | "ReserveApplication" | "SignIn",
+            | "CancelTasks" | "ReportUsage" | "ReserveApplication" | "SignIn",
         ) => Rule::Users,
         ("heddle.v1.Scheduler", "VerifyAudit")
         | (

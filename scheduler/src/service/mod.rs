@@ -12,6 +12,7 @@ mod board;
 mod cache;
 mod calls;
 mod checks;
+mod containers;
 mod enroll;
 mod files;
 mod hub;
@@ -24,10 +25,11 @@ mod outlet;
 mod submit;
 mod target;
 mod tasks;
+mod usage;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use heddle_proto::{Timestamp, text};
+use heddle_proto::{Timestamp, daemon::metrics::Sheet, text};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status};
@@ -124,6 +126,10 @@ impl Service {
         let _ = self.hub.settled().await;
         let nodes = self.hub.inspect(|cluster| cluster.connected_nodes().count());
         format!("nodes: {nodes}, applications: {}", self.hub.board.count())
+    }
+
+    pub fn measure(&self, sheet: &mut Sheet) {
+        self.hub.inspect(|cluster| crate::metrics::of_cluster(sheet, cluster, Timestamp::now()));
     }
 
     /// Where nodes and remote users are told to connect: here, and wherever a standby may lead.
