@@ -278,8 +278,10 @@ fn a_master_that_need_not_register_is_a_plain_command_until_it_does() {
     assert_eq!(view.final_status(), v1::FinalStatus::Succeeded);
 
     let mut stage = Stage::new("", "", options);
+    let own = stage.bench.own(stage.id);
     stage.bench.restart();
-    stage.bench.end(record(stage.bench.own(stage.id), "a", 0));
+    stage.bench.join("a", LARGE, &[running(own, SMALL)]);
+    stage.bench.finish("a", own);
     assert_eq!(stage.view().attempts[0].outcome, "exited with 0 and gave no verdict");
 }
 
