@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PROTO = Path(__file__).resolve().parent.parent / "proto"
 PACKAGE = Path(__file__).resolve().parent / "src/heddle/v1"
-NAMES = ("files", "master", "queues", "scheduler", "tasks", "types")
+NAMES = ("dag", "files", "master", "queues", "scheduler", "tasks", "types")
 
 
 def generate() -> None:

@@ -18,6 +18,7 @@ import java.io.FileInputStream;
 import java.io.FileOutputStream;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.HashMap;
@@ -28,7 +29,9 @@ public final class Worker {
     private static final int LARGEST = 10_000_000;
     private static final int MAX_FRAME = 4 << 20;
 
-    static byte[] run(Message task, Registry registry) {
+    private static DataOutputStream answers;
+
+    static byte[] run(Message task, Registry registry) throws IOException {
         int number = Integer.parseInt(task.text("item").strip());
         if (number < 0 || number > LARGEST) {
             throw new IllegalArgumentException(number + " is not between 0 and " + LARGEST);
@@ -38,6 +41,7 @@ public final class Worker {
             System.out.println("making the sieve");
             primes = sieve();
             registry.put("primes", primes, Scope.SESSION);
+            progress(0.9);
         }
         if (registry.get("greeted") == null) {
             System.out.println("beginning " + task.text("job"));
@@ -57,7 +61,7 @@ public final class Worker {
         return primes;
     }
 
-    /** An entry lasts until a task of another vertex comes, or of another DAG, or for good. */
+    /** An entry lasts until a task of another vertex comes, or of another DAG, or session. */
     enum Scope { VERTEX, DAG, SESSION }
 
     /** Objects that are kept from one task to the next. A key names one, whatever its scope. */
@@ -89,15 +93,43 @@ public final class Worker {
                 entries.values().removeIf(entry -> entry.scope() == Scope.VERTEX);
             } else if (changed.equals("dag")) {
                 entries.values().removeIf(entry -> entry.scope() != Scope.SESSION);
+            } else if (changed.equals("session")) {
+                entries.clear();
             }
         }
     }
 
-    /** A frame's kind, and the values of each name, since `file` and `secret` may repeat. */
+    /** A frame's kind, and the values of each name, since some names may repeat. */
     record Message(String kind, Map<String, List<byte[]>> values) {
         String text(String name) {
             return new String(values.get(name).get(0), UTF_8);
         }
+
+        /** In a DAG, the folder with the files that the tasks of another vertex sent to this one. */
+        Path inputs(String producer) {
+            return Path.of(text("inputs"), producer);
+        }
+
+        /** In a DAG, where to write one partition for another vertex. */
+        Path output(String consumer, int partition) {
+            return Path.of(text("outputs"), consumer, Integer.toString(partition));
+        }
+
+        /** How many partitions that vertex takes: 1, unless the edge is scatter-gather. */
+        int partitions(String consumer) {
+            for (byte[] value : values.getOrDefault("partitions", List.of())) {
+                String[] edge = new String(value, UTF_8).split("=");
+                if (edge[0].equals(consumer)) {
+                    return Integer.parseInt(edge[1]);
+                }
+            }
+            return 1;
+        }
+    }
+
+    /** Says that the task in hand is alive, and how far it has come, from 0 to 1. */
+    static void progress(double fraction) throws IOException {
+        send("progress", Map.of("fraction", Double.toString(fraction).getBytes(UTF_8)));
     }
 
     public static void main(String[] arguments) throws IOException {
@@ -106,10 +138,9 @@ public final class Worker {
             System.exit(2);
         }
         var tasks = new DataInputStream(new BufferedInputStream(new FileInputStream("/dev/fd/3")));
-        var answers =
-                new DataOutputStream(new BufferedOutputStream(new FileOutputStream("/dev/fd/4")));
+        answers = new DataOutputStream(new BufferedOutputStream(new FileOutputStream("/dev/fd/4")));
         var registry = new Registry();
-        send(answers, "ready", Map.of("version", flag(true)));
+        send("ready", Map.of("version", flag(true)));
         for (Message task; (task = receive(tasks)) != null && task.kind().equals("task"); ) {
             registry.begin(task.text("changed"));
             var done = new HashMap<String, byte[]>();
@@ -122,7 +153,7 @@ public final class Worker {
             done.put("cached", flag(registry.hasGrown));
             System.out.flush();
             System.err.flush();
-            send(answers, "done", done);
+            send("done", done);
         }
     }
 
@@ -156,15 +187,15 @@ public final class Worker {
         return field;
     }
 
-    private static void send(DataOutputStream pipe, String kind, Map<String, byte[]> values)
+    private static synchronized void send(String kind, Map<String, byte[]> values)
             throws IOException {
         var fields = new ArrayList<byte[]>(List.of(kind.getBytes(UTF_8)));
         values.forEach((name, value) -> fields.addAll(List.of(name.getBytes(UTF_8), value)));
-        pipe.writeInt(fields.stream().mapToInt(field -> 4 + field.length).sum());
+        answers.writeInt(fields.stream().mapToInt(field -> 4 + field.length).sum());
         for (byte[] field : fields) {
-            pipe.writeInt(field.length);
-            pipe.write(field);
+            answers.writeInt(field.length);
+            answers.write(field);
         }
-        pipe.flush();
+        answers.flush();
     }
 }

@@ -74,6 +74,26 @@ def test_the_registry_drops_what_its_scope_no_longer_covers():
         registry.put("key", 1, "job")
 
 
+def test_a_task_of_a_dag_knows_its_edges_and_reports_only_while_it_runs():
+    def handle(task):
+        worker.progress()
+        worker.progress(0.25)
+        return repr((task.tasks, task.inputs, task.outputs, task.partitions, registry.get("old")))
+
+    registry.put("old", 1, "session")
+    tasks, answers = io.BytesIO(), io.BytesIO()
+    fixed = b"task job j vertex v index 0 attempt 1 item 0 changed session".split()
+    _frames.write(tasks, *fixed, *b"count 8 outputs /o partitions a=2 partitions b-c=3".split())
+    tasks.seek(0)
+    worker._converse(handle, tasks, answers)
+    worker.progress(1)
+    answers.seek(0)
+
+    _, *beats, (_, done) = iter(lambda: _frames.read(answers), None)
+    assert beats == [(b"progress", []), (b"progress", [(b"fraction", b"0.250000")])]
+    assert dict(done)[b"value"] == b"(8, '', '/o', {'a': 2, 'b-c': 3}, None)"
+
+
 def test_a_worker_of_ones_own_needs_only_the_standard_library(client, tmp_path):
     (tmp_path / "square.py").write_text(
         "from heddle import worker\n"

@@ -7,16 +7,18 @@ from heddle import registry
 from heddle._errors import Error, Refused, RemoteError, TaskKilled, Unreachable
 
 if TYPE_CHECKING:
-    from heddle._application import Application, Status, TaskResult
+    from heddle._application import Application, Status, TaskResult, VertexStatus
     from heddle._client import Client
+    from heddle._dag import Dag
     from heddle._events import Completed, Granted, NodeChanged, Preempting
     from heddle._executor import Executor
     from heddle._master import Master
 else:
     # A worker has no gRPC, so whatever needs it is imported when it is first used.
     _HOMES = {
-        "_application": ("Application", "Status", "TaskResult"),
+        "_application": ("Application", "Status", "TaskResult", "VertexStatus"),
         "_client": ("Client",),
+        "_dag": ("Dag",),
         "_events": ("Completed", "Granted", "NodeChanged", "Preempting"),
         "_executor": ("Executor",),
         "_master": ("Master",),
@@ -36,6 +38,7 @@ __all__ = [
     "Application",
     "Client",
     "Completed",
+    "Dag",
     "Error",
     "Executor",
     "Granted",
@@ -48,5 +51,6 @@ __all__ = [
     "TaskKilled",
     "TaskResult",
     "Unreachable",
+    "VertexStatus",
     "registry",
 ]

@@ -1,9 +1,11 @@
 """Something that has been submitted, and what became of it."""
 
+import bisect
 import json
 import os
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,8 +13,8 @@ from typing import Self
 from heddle._errors import Error, Record
 from heddle._leases import Leases
 from heddle._link import Link
-from heddle._unpack import unpack
-from heddle.v1 import files_pb2, tasks_pb2, types_pb2
+from heddle._unpack import merge, unpack
+from heddle.v1 import dag_pb2, files_pb2, tasks_pb2, types_pb2
 from heddle.v1 import scheduler_pb2 as pb
 
 _FINAL = {
@@ -21,6 +23,17 @@ _FINAL = {
     tasks_pb2.TASK_OUTCOME_CANCELLED: "cancelled",
 }
 _BEYOND_ALL_OUTPUT = types_pb2.OutputPosition(stdout=1 << 62, stderr=1 << 62)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VertexStatus:
+    """How far one vertex of a DAG has come."""
+
+    state: str
+    """`waiting`, `running`, `succeeded`, `failed` or `killed`."""
+    tasks: int
+    running: int
+    succeeded: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +50,17 @@ class Status:
     """That of its only container, or of its master, once it has ended."""
     progress: float
     """The share of a job's tasks that are over, or what a master reports: from 0 to 1."""
+    vertices: dict[str, VertexStatus]
+    """A DAG's, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskResult:
     """What became of one task, after any retries."""
 
+    vertex: str | None
     index: int
+    """In a DAG, within its vertex."""
     outcome: str
     """`succeeded`, `failed` or `cancelled`."""
     container: str
@@ -109,13 +126,21 @@ class Application:
         return b"".join(self.follow(log, container=container))
 
     def results(self) -> Iterator[TaskResult]:
-        """Yields a job's results as they come, until it ends."""
+        """Yields a job's results as they come, until it ends: one for each task."""
+        vertices, seen = self._describe().job.vertices, set[int]()
         for result in self._results():
             end = result.end
+            # A task whose partitions were lost ends twice.
+            if end.id.index in seen:
+                continue
+            if vertices:
+                seen.add(end.id.index)
+            vertex, index = _locate(vertices, end.id.index)
             if result.trimmed:
                 raise Error(f"the result of task {end.id.index} has made room for newer ones")
             yield TaskResult(
-                index=end.id.index,
+                vertex=vertex,
+                index=index,
                 outcome=_FINAL[result.outcome],
                 container=result.container,
                 cause=result.cause,
@@ -141,8 +166,9 @@ class Application:
         """Waits for its end, puts the files that `outputs` matched in `folder`, and lists them.
 
         A task with a file of the same name as an earlier task's has its own in `task-INDEX`.
+        A DAG's files come all together, and only if it has succeeded.
         """
-        if self._describe().kind != pb.APPLICATION_KIND_JOB:
+        if (described := self._describe()).kind != pb.APPLICATION_KIND_JOB:
             self.wait()
             container = self._describe().container.container
             record = self._record(container) if container else None
@@ -150,8 +176,27 @@ class Application:
             if state in ("none", "discarded"):
                 return []
             return unpack(self._archive(container, 0), Path(folder), set(), "")
+        vertices, folder = described.job.vertices, Path(folder)
+        if not vertices:
+            return self._gather(self._results(), vertices, folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (status := self.wait()).succeeded:
+            raise Error(f"{self.id} did not succeed, so it has no results: {status.reason}")
+        last = {result.end.id.index: at for at, result in enumerate(self._results())}
+        standing = (it for at, it in enumerate(self._results()) if last[it.end.id.index] == at)
+        with tempfile.TemporaryDirectory(prefix=".heddle-", dir=folder) as stage:
+            paths = self._gather(standing, vertices, Path(stage))
+            merge(Path(stage), folder)
+        return [folder / path.relative_to(stage) for path in paths]
+
+    def _gather(
+        self,
+        results: Iterable[tasks_pb2.TaskResult],
+        vertices: Sequence[dag_pb2.VertexProgress],
+        folder: Path,
+    ) -> list[Path]:
         paths: set[Path] = set()
-        for result in self._results():
+        for result in results:
             end = result.end
             if end.results_deposited:
                 pieces = self._archive(result.container, end.number)
@@ -161,7 +206,8 @@ class Application:
                 raise Error(f"the files of task {end.id.index} have made room for newer ones")
             else:
                 continue
-            paths.update(unpack(pieces, Path(folder), paths, f"task-{end.id.index}"))
+            vertex, index = _locate(vertices, end.id.index)
+            paths.update(unpack(pieces, folder, paths, f"{vertex or 'task'}-{index}"))
         return sorted(paths)
 
     def _explain(self, target: str) -> pb.ExplainResponse:
@@ -188,6 +234,7 @@ class Application:
             reason=(it.diagnostics or it.cause) if it.ended_micros else it.waiting_for,
             exit_status=it.exit_status if it.cause else None,
             progress=over / it.job.tasks if it.job.tasks else it.progress,
+            vertices={vertex.name: _vertex_status(vertex) for vertex in it.job.vertices},
         )
 
     def _results(self) -> Iterator[tasks_pb2.TaskResult]:
@@ -225,3 +272,16 @@ class Application:
         ):
             request.offset += len(piece.data)
             yield piece.data
+
+
+def _locate(vertices: Sequence[dag_pb2.VertexProgress], index: int) -> tuple[str | None, int]:
+    """A task's vertex, and its index within that."""
+    if not vertices:
+        return None, index
+    vertex = vertices[bisect.bisect(vertices, index, key=lambda it: it.first_index + it.tasks)]
+    return vertex.name, index - vertex.first_index
+
+
+def _vertex_status(it: dag_pb2.VertexProgress) -> VertexStatus:
+    state = dag_pb2.VertexState.Name(it.state).removeprefix("VERTEX_STATE_").lower()
+    return VertexStatus(state=state, tasks=it.tasks, running=it.assigned, succeeded=it.succeeded)

@@ -1,13 +1,15 @@
 """The way in: it finds the scheduler, and submits work."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Self, Unpack
 
 from heddle import _files, _options
 from heddle._application import Application
+from heddle._batches import GRAPH_ROOM, Batches
+from heddle._dag import Dag
 from heddle._errors import Error, Refused
 from heddle._files import Uploads
 from heddle._leases import Leases
@@ -16,12 +18,6 @@ from heddle._options import Command, Word
 from heddle._settings import Servers
 from heddle.v1 import scheduler_pb2 as pb
 from heddle.v1 import tasks_pb2
-
-BATCH_TASKS = 4096
-BATCH_BYTES = 1 << 20
-# A task's own file travels with it up to this size.
-_MAX_INLINE = 128 << 10
-_ITEM = "{}"
 
 
 class Client:
@@ -75,45 +71,34 @@ class Client:
         _options.check(options, _options.Map)
         if isinstance(items, str | bytes):
             raise TypeError(f"items is a list: write [{items!r}]")
-        files = list(_options.named(options.get("files", ())))
-        staged = [name for name, source in files if source == _ITEM]
-        shared = {name: source for name, source in files if source != _ITEM}
-        if len(shared) + len(staged) < len(files):
-            raise ValueError("two files have one name: name them, as in {'name': source}")
-        options["files"] = shared
+        feed = _options.Feed(items, _options.take_staged(options), options)
         uploads: Uploads = {}
         request = _options.request(command, options, uploads)
         request.job.CopyFrom(_options.job(options, slots, worker))
         if max_failures is not None:
             request.job.max_failures = max_failures
-        job = self._submit(request, uploads, detach)
-        try:
-            self._feed(job, items, staged, options)
-        except BaseException as error:
-            # A job that has ended under us says why itself.
-            if isinstance(error, Refused) and job._describe().diagnostics:
-                return job
-            with contextlib.suppress(Error):
-                job.kill("its client could not send all of its tasks")
-            raise
-        return job
+        return self._feed(self._submit(request, uploads, detach), [feed], math.inf)
 
-    def session(
-        self,
-        *,
-        min_held: int = 0,
-        idle_timeout: float | None = None,
-        **options: Unpack[_options.Owner],
+    def submit_dag(
+        self, dag: Dag, *, resume: str | None = None, detach: bool = False
     ) -> Application:
+        """Submits a graph, as `heddle submit` does.
+
+        `resume` is the id of an ended run of the same graph, whose successes are kept.
+        """
+        uploads: Uploads = {}
+        request, feeds = dag._plan(uploads)
+        request.job.resume = self.application(resume).id if resume else ""
+        return self._feed(self._submit(request, uploads, detach), feeds, GRAPH_ROOM)
+
+    def session(self, **options: Unpack[_options.Session]) -> Application:
         """Starts a session, which keeps containers warm for the jobs that name its id or name.
 
         It outlives its client, until it is killed or has had no job for `idle_timeout` seconds.
         """
-        _options.check(options, _options.Owner)
-        request, timeout = _options.owned(options), _options.micros(idle_timeout)
-        request.session.CopyFrom(
-            tasks_pb2.SessionOptions(min_held=min_held, timeout_micros=timeout)
-        )
+        _options.check(options, _options.Session)
+        request = _options.owned(options)
+        request.session.CopyFrom(_options.session(options))
         return self._submit(request, {}, detach=True)
 
     def submit(
@@ -159,42 +144,17 @@ class Client:
         link, answer = self._link, tasks_pb2.AddTasksResponse
         _files.provide(link, uploads, lambda: link.call("Scheduler/AddTasks", request, answer))
 
-    def _feed(
-        self,
-        job: Application,
-        items: Iterable[Word | int],
-        staged: list[str],
-        options: _options.Map,
-    ) -> None:
-        request, size = tasks_pb2.AddTasksRequest(target=job.id), 0
-        uploads: Uploads = {}
-        if isinstance(items, range) and items and not staged:
-            request.range.start, request.range.step = items.start, items.step
-            request.range.count, items = len(items), ()
-        for item in items:
-            word = str(item).encode() if isinstance(item, int) else os.fsencode(item)
-            task = request.tasks.add(item=word)
-            for name in staged:
-                _stage(task, name, options, uploads)
-            # What has to be uploaded first goes soon, so that its task need not wait for others'.
-            size += task.ByteSize() + len(task.local_resources) * BATCH_BYTES // 4
-            if len(request.tasks) == BATCH_TASKS or size >= BATCH_BYTES:
-                self._add(request, uploads)
-                first = request.first_index + len(request.tasks)
-                request = tasks_pb2.AddTasksRequest(target=job.id, first_index=first)
-                uploads, size = {}, 0
-        request.close = True
-        self._add(request, uploads)
-
-
-def _stage(task: tasks_pb2.Task, name: str, options: _options.Map, uploads: Uploads) -> None:
-    source = os.fsdecode(task.item)
-    name, path = _files.own_name(source) if name == _ITEM else name, Path(source)
-    task.argument = os.fsencode(name)
-    if not _files.is_url(source) and path.is_file() and path.stat().st_size <= _MAX_INLINE:
-        executable = bool(path.stat().st_mode & 0o111)
-        task.files.add(name=task.argument, data=path.read_bytes(), executable=executable)
-    else:
-        resource = _files.resource(name, source, False, uploads)
-        resource.visibility = _options.visibility(options)
-        task.local_resources.append(resource)
+    def _feed(self, job: Application, feeds: list[_options.Feed], room: float) -> Application:
+        try:
+            batches = Batches(job.id, self._add, room)
+            for feed in feeds:
+                batches.take(feed)
+            batches.close()
+        except BaseException as error:
+            # A job that has ended under us says why itself.
+            if isinstance(error, Refused) and job._describe().diagnostics:
+                return job
+            with contextlib.suppress(Error):
+                job.kill("its client could not send all of its tasks")
+            raise
+        return job

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
+from heddle._batches import BATCH_BYTES, BATCH_TASKS
 from heddle._calls import Call
-from heddle._client import BATCH_BYTES, BATCH_TASKS
 from heddle._files import Upload
 
 

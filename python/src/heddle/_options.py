@@ -4,15 +4,17 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from heddle import _files
 from heddle._files import Source, Uploads
-from heddle.v1 import files_pb2, scheduler_pb2, tasks_pb2, types_pb2
+from heddle.v1 import dag_pb2, files_pb2, scheduler_pb2, tasks_pb2, types_pb2
 
 Word = str | bytes | os.PathLike[str]
 Command = Sequence[Word]
 Sources = Sequence[Source] | Mapping[str, Source]
+
+ITEM = "{}"
 
 
 class Size(TypedDict, total=False):
@@ -56,19 +58,30 @@ class Owner(TypedDict, total=False):
     modify_acl: Sequence[str]
 
 
-class Tasks(TypedDict, total=False):
+class Job(TypedDict, total=False):
     session: str
-    retries: int
+    group: str
+    never_rerun: bool
+
+
+class Reuse(TypedDict, total=False):
     max_mem: int | str
     max_tasks: int
-    never_rerun: bool
+
+
+class Tasks(Job, Reuse, total=False):
+    retries: int
 
 
 class Ask(Size, Place, total=False):
     pass
 
 
-class Run(Ask, Program, Owner, total=False):
+class Container(Ask, Program, total=False):
+    pass
+
+
+class Run(Container, Owner, total=False):
     pass
 
 
@@ -78,6 +91,45 @@ class Map(Run, Tasks, total=False):
 
 class Calls(Ask, Launch, Owner, Tasks, total=False):
     pass
+
+
+class Vertex(Container, Reuse, total=False):
+    attempts: int
+    slots: int
+    worker: bool
+    speculate: bool
+    slow_start: float
+    full_start: float
+    silence: float
+    stage: int
+    rack_fallback: bool
+    any_fallback: bool
+
+
+class Dag(Vertex, Owner, Job, total=False):
+    pass
+
+
+class Session(Owner, total=False):
+    min_held: int
+    idle_timeout: float | None
+    task_queues: Literal["common", "individual"]
+    dag_priority: Literal["fifo", "concurrent"]
+    vertex_priority: Literal["intact", "normalize"]
+    ready_first: bool
+    delay: float
+    recycle: Literal["fifo", "fair"]
+
+
+class Feed(NamedTuple):
+    """Some tasks that have yet to be made."""
+
+    items: Iterable[Word | int]
+    staged: list[str]
+    """The names under which each item is also a file."""
+    options: Launch
+    is_text: bool = False
+    """A `{}` in their command does not stand for the item."""
 
 
 _LISTS = (
@@ -93,6 +145,15 @@ def check(options: Mapping[str, object], kind: type) -> None:
             raise TypeError(f"there is no option {key!r}: try {', '.join(kind.__annotations__)}")
         if key in _LISTS and isinstance(value, str | bytes | os.PathLike):
             raise TypeError(f"{key} is a list: write [{value!r}]")
+
+
+def choice(enum: Any, prefix: str, word: str | None) -> Any:
+    """The value of a protobuf enum that a word names."""
+    values = {k.removeprefix(f"{prefix}_").lower().replace("_", "-"): v for k, v in enum.items()}
+    del values["unspecified"]
+    if word is not None and word not in values:
+        raise ValueError(f"{word!r} is not one of {', '.join(values)}")
+    return None if word is None else values[word]
 
 
 def size(written: int | str) -> int:
@@ -140,6 +201,16 @@ def named(sources: Sources) -> Iterable[tuple[str, Source]]:
     return [(_files.own_name(source), source) for source in sources]
 
 
+def take_staged(options: Launch) -> list[str]:
+    """Takes out the files that are each task's own item, and returns their names."""
+    files = list(named(options.get("files", ())))
+    staged = [name for name, source in files if source == ITEM]
+    options["files"] = {name: source for name, source in files if source != ITEM}
+    if len(options["files"]) + len(staged) < len(files):
+        raise ValueError("two files have one name: name them, as in {'name': source}")
+    return staged
+
+
 def visibility(options: Launch) -> files_pb2.Visibility:
     name = options.get("visibility", "application")
     return cast(files_pb2.Visibility, files_pb2.Visibility.Value(f"VISIBILITY_{name.upper()}"))
@@ -172,6 +243,12 @@ def spec(command: Command, options: Program, uploads: Uploads) -> types_pb2.Cont
     return made
 
 
+def sized(command: Command, options: Container, uploads: Uploads) -> types_pb2.ContainerSpec:
+    made = types_pb2.ContainerSpec(resources=resources(options), counts=counts(options))
+    made.MergeFrom(spec(command, options, uploads))
+    return made
+
+
 def owned(options: Owner) -> scheduler_pb2.SubmitRequest:
     """A request that has yet to be told what to run."""
     return scheduler_pb2.SubmitRequest(
@@ -187,10 +264,7 @@ def owned(options: Owner) -> scheduler_pb2.SubmitRequest:
 
 def request(command: Command, options: Run, uploads: Uploads) -> scheduler_pb2.SubmitRequest:
     made = owned(options)
-    made.spec.MergeFrom(
-        types_pb2.ContainerSpec(resources=resources(options), counts=counts(options))
-    )
-    made.spec.MergeFrom(spec(command, options, uploads))
+    made.spec.CopyFrom(sized(command, options, uploads))
     made.place.CopyFrom(place(options))
     return made
 
@@ -200,10 +274,26 @@ def job(options: Tasks, slots: int | None, worker: bool) -> tasks_pb2.JobOptions
         raise ValueError("at least one task must be able to run")
     return tasks_pb2.JobOptions(
         session=options.get("session"),
+        group=options.get("group"),
         worker=worker,
         slots=slots,
         retries=options.get("retries"),
         max_memory_bytes=size(options["max_mem"]) if "max_mem" in options else 0,
         never_rerun=options.get("never_rerun", False),
         tasks_per_container=options.get("max_tasks"),
+    )
+
+
+def session(options: Session) -> tasks_pb2.SessionOptions:
+    return tasks_pb2.SessionOptions(
+        min_held=options.get("min_held"),
+        timeout_micros=micros(options.get("idle_timeout")),
+        task_queues=choice(dag_pb2.TaskQueues, "TASK_QUEUES", options.get("task_queues")),
+        dag_priority=choice(dag_pb2.DagPriority, "DAG_PRIORITY", options.get("dag_priority")),
+        vertex_priority=choice(
+            dag_pb2.VertexPriority, "VERTEX_PRIORITY", options.get("vertex_priority")
+        ),
+        ready_first=options.get("ready_first", False),
+        delay_micros=micros(options.get("delay")),
+        recycling=choice(dag_pb2.Recycling, "RECYCLING", options.get("recycle")),
     )

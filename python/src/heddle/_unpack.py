@@ -4,7 +4,7 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from heddle._errors import Error
@@ -38,6 +38,24 @@ def unpack(pieces: Iterable[bytes], folder: Path, taken: set[Path], apart: str) 
             else:
                 os.replace(stage / name, place)
         return [folder / prefix / name for name in files]
+
+
+def merge(stage: Path, folder: Path) -> None:
+    """Moves nothing until it has seen that nothing is in the way."""
+    for source, place in list(_moves(stage, folder)):
+        os.replace(source, place)
+
+
+def _moves(stage: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
+    for source in stage.iterdir():
+        place = folder / source.name
+        are_folders = [path.is_dir() and not path.is_symlink() for path in (source, place)]
+        if all(are_folders):
+            yield from _moves(source, place)
+        elif any(are_folders) and os.path.lexists(place):
+            raise Error(f"{place} is in the way")
+        else:
+            yield source, place
 
 
 def _write(archive: tarfile.TarFile, entry: tarfile.TarInfo, stage: Path) -> PurePosixPath:

@@ -8,12 +8,16 @@ from typing import Any, Literal
 __all__ = ["Scope", "delete", "get", "put"]
 
 Scope = Literal["vertex", "dag", "session"]
-"""An entry lasts until a task of another vertex comes, or of another DAG, or for good.
+"""An entry lasts until a task of another vertex comes, or of another DAG, or of another session.
 
 A job of tasks is a DAG with one vertex.
 """
 
-_DROPPED = {"vertex": ("vertex",), "dag": ("vertex", "dag")}
+_DROPPED = {
+    "vertex": ("vertex",),
+    "dag": ("vertex", "dag"),
+    "session": ("vertex", "dag", "session"),
+}
 
 _entries: dict[str, tuple[Any, Scope]] = {}
 _puts = 0

@@ -8,6 +8,7 @@ worker.serve(lambda task: str(int(task.item) ** 2))
 import contextlib
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
@@ -15,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 from heddle import _frames, registry
 from heddle._errors import Error
 
-__all__ = ["MAX_VALUE", "Failure", "Task", "serve"]
+__all__ = ["MAX_VALUE", "Failure", "Task", "progress", "serve"]
 
 MAX_VALUE = 2 << 20
 """The most bytes that a task can return."""
@@ -28,13 +29,21 @@ class Task(NamedTuple):
     job: str
     vertex: str
     position: int
-    """Its index in the job, from 0."""
+    """Its index in its vertex, from 0."""
     attempt: int
     """Which try this is, from 1."""
     files: list[str]
     """The paths of the files that were added for it or its job."""
     secrets: list[str]
     """The paths of its job's secrets."""
+    tasks: int
+    """In a DAG, how many tasks its vertex has. Otherwise 0."""
+    inputs: str
+    """The folder with one for each vertex that sends it data. Empty if none does."""
+    outputs: str
+    """The folder with one for each vertex that it sends data to. Empty if there is none."""
+    partitions: dict[str, int]
+    """How many files each scatter-gather edge takes, by its consumers' vertex."""
 
 
 class Failure(Exception):
@@ -46,6 +55,29 @@ class Failure(Exception):
 
 
 _Handler = Callable[[Task], bytes | str | None]
+
+# Where to report, while a task is in hand. Any of the task's threads may.
+_answers: BinaryIO | None = None
+_lock = threading.Lock()
+
+
+def progress(fraction: float | None = None) -> None:
+    """Says that the task in hand is alive, and perhaps how far it has come, from 0 to 1.
+
+    In a DAG, a task that says nothing for its vertex's `silence` fails.
+    """
+    if fraction is not None and not 0 <= fraction <= 1:
+        raise ValueError(f"{fraction!r} is not between 0 and 1")
+    fields = () if fraction is None else (b"fraction", b"%.6f" % fraction)
+    with _lock:
+        if _answers is not None:
+            _frames.write(_answers, b"progress", *fields)
+
+
+def _report_to(answers: BinaryIO | None) -> None:
+    global _answers
+    with _lock:
+        _answers = answers
 
 
 def serve(handle: _Handler) -> None:
@@ -67,11 +99,13 @@ def _converse(handle: _Handler, tasks: BinaryIO, answers: BinaryIO) -> None:
     _frames.write(answers, b"ready", b"version", b"1")
     while (frame := _frames.read(tasks)) and frame[0] == b"task":
         before = (registry._puts, len(sys.modules))
+        _report_to(answers)
         ok, value = _attempt(handle, _begin(frame[1]))
         _flush()
         if os.getpid() != pid:
             # The task forked, and its child must not answer too.
             os._exit(0 if ok else 1)
+        _report_to(None)
         # An import is kept on purpose as well.
         cached = before != (registry._puts, len(sys.modules))
         _frames.write(
@@ -82,6 +116,7 @@ def _converse(handle: _Handler, tasks: BinaryIO, answers: BinaryIO) -> None:
 def _begin(pairs: list[tuple[bytes, bytes]]) -> Task:
     fields = dict(pairs)
     registry._expire(fields[b"changed"].decode())
+    edges = (value.decode().partition("=") for name, value in pairs if name == b"partitions")
     return Task(
         item=fields[b"item"],
         job=fields[b"job"].decode(),
@@ -90,6 +125,10 @@ def _begin(pairs: list[tuple[bytes, bytes]]) -> Task:
         attempt=int(fields[b"attempt"]),
         files=[os.fsdecode(path) for name, path in pairs if name == b"file"],
         secrets=[os.fsdecode(path) for name, path in pairs if name == b"secret"],
+        tasks=int(fields.get(b"count", 0)),
+        inputs=os.fsdecode(fields.get(b"inputs", b"")),
+        outputs=os.fsdecode(fields.get(b"outputs", b"")),
+        partitions={vertex: int(count) for vertex, _, count in edges},
     )
 
 
