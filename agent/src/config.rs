@@ -18,6 +18,7 @@ use crate::{
     },
     logs,
     policy::{self, Policy},
+    shuffle,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,7 @@ pub struct Config {
     pub containers: Containers,
     pub cache: CacheSettings,
     pub fetch: FetchSettings,
+    pub shuffle: shuffle::Settings,
     pub logs: logs::Settings,
     pub health: health::Settings,
     pub audit: Retention,
@@ -173,6 +175,7 @@ impl Config {
             .map(|(_, key, problem)| (key, problem))
             .or(self.resources.iter().find_map(|(name, it)| Some(("resources", it.fault(name)?))))
             .or(self.localize().fault())
+            .or(self.shuffle.fault())
             .or(self.logs.fault())
             .or(self.health.fault())
     }
@@ -205,6 +208,7 @@ impl Default for Config {
             containers: Containers::default(),
             cache: CacheSettings::default(),
             fetch: FetchSettings::default(),
+            shuffle: shuffle::Settings::default(),
             logs: logs::Settings::default(),
             health: health::Settings::default(),
             audit: Retention::default(),

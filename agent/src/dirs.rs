@@ -28,11 +28,13 @@ pub const PRIVATE: &str = "nmPrivate";
 pub const POOL: &str = "pool";
 /// In a local directory.
 pub const USERS: &str = "usercache";
+pub const SHUFFLE: &str = "shuffle";
 /// In a local directory, a user's and an application's.
 pub const FILECACHE: &str = "filecache";
 /// In a work directory.
 pub const TMP: &str = "tmp";
 pub const SCRIPT: &str = "launch_container.sh";
+pub const OUTPUTS: &str = ".heddle-outputs";
 
 /// The node's local and log directories, in the order of its settings. Every use of one that
 /// could not be opened fails.
@@ -78,6 +80,11 @@ pub fn make_application(local: &Dir, user: &UserName, id: ApplicationId) -> io::
     fs::set_permissions(local.at(path), Permissions::from_mode(0o1777))
 }
 
+pub fn make_parcels(local: &Dir, owner: ApplicationId) -> io::Result<()> {
+    make(local, Path::new(SHUFFLE), 0o700)?;
+    make(local, &parcels(owner), 0o700)
+}
+
 pub fn make_application_logs(logs: &Dir, application: ApplicationId) -> io::Result<()> {
     make(logs, &application_logs(application), 0o711)
 }
@@ -110,6 +117,11 @@ pub fn work(user: &UserName, container: ContainerId) -> PathBuf {
 /// The files that were added to a warm container after its start.
 pub fn added(user: &UserName, container: ContainerId) -> PathBuf {
     application(user, container.application).join(format!("{FILECACHE}.{container}"))
+}
+
+/// An application's partitions.
+pub fn parcels(owner: ApplicationId) -> PathBuf {
+    Path::new(SHUFFLE).join(owner.to_string())
 }
 
 // Relative to a log directory.

@@ -3,13 +3,14 @@
 //! | Process | Privilege | Modules |
 //! |---|---|---|
 //! | executor | root, one thread, no network | `executor`, `host`, `control` |
-//! | agent | none | `service`, `container`, `monitor`, `audit`, `localize`, `results`, `logs`, `health`, `lifeline` |
+//! | agent | none | `service`, `container`, `monitor`, `audit`, `localize`, `results`, `logs`, `health`, `lifeline`, `auxiliary`, `shuffle` |
 //! | keeper | five capabilities | `keeper` |
 //!
-//! They share `ipc`, `cgroup`, `probe`, `dirs` and `sys`. The agent reaches a tenant's own files
+//! They share `ipc`, `cgroup`, `probe`, `dirs`, `parcel` and `sys`. The agent reaches a tenant's own files
 //! only through `tenant_files`, and the scheduler's store of files only through `depot`.
 
 pub mod audit;
+mod auxiliary;
 mod cgroup;
 pub mod config;
 mod container;
@@ -28,10 +29,12 @@ mod lifeline;
 mod localize;
 mod logs;
 mod monitor;
+mod parcel;
 pub mod policy;
 mod probe;
 mod results;
 mod service;
+mod shuffle;
 mod sys;
 mod tenant_files;
 mod tree;

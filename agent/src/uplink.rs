@@ -15,6 +15,7 @@ use std::{
 };
 
 use heddle_proto::{
+    NodeName,
     daemon::Dir,
     trust::{Address, Anchor, Certificate, Identity, Tls, pem},
     v1,
@@ -92,11 +93,14 @@ fn give(path: &Path, uid: u32) -> io::Result<()> {
 }
 
 /// What the executor opens while it has the privilege, and holds open for its agents.
+#[derive(Default)]
 pub struct Access {
     routes: Vec<Route>,
     sockets: Vec<Dir>,
     /// The node's own socket, if it dials over TLS. Callers queue there while an agent is replaced.
     pub(crate) relay: Option<UnixListener>,
+    /// Otherwise, where it serves partitions to this machine's other nodes, beside the scheduler.
+    pub(crate) shuffle: Option<(PathBuf, io::Result<UnixListener>)>,
 }
 
 #[derive(Clone)]
@@ -108,7 +112,7 @@ struct Route {
 
 impl Access {
     /// The process must have only one thread.
-    pub fn open(config: &Config) -> OsResult<Self> {
+    pub fn open(config: &Config, name: &NodeName) -> OsResult<Self> {
         let [memory, identity] =
             [MEMORY, IdentityFiles::FOLDER].map(|name| config.state_dir.join(name));
         let prepare = || {
@@ -123,7 +127,7 @@ impl Access {
         };
         prepare().doing(format_args!("prepare {}", config.state_dir.display()))?;
 
-        let mut access = Self { routes: Vec::new(), sockets: Vec::new(), relay: None };
+        let mut access = Self::default();
         for written in config.scheduler.0.iter().cloned() {
             let reach = if let Address::Unix(socket) = &written {
                 let (dir, reach) = Dir::around(socket)
@@ -143,11 +147,18 @@ impl Access {
             access.relay =
                 Some(listen(socket).doing(format_args!("listen at {}", socket.display()))?);
         }
+        if let ([Address::Unix(scheduler)], None) = (&config.scheduler.0[..], config.shuffle.listen)
+        {
+            let socket = scheduler.with_file_name(format!("{name}.shuffle"));
+            let listener = listen(&socket);
+            access.shuffle = Some((socket, listener));
+        }
         Ok(access)
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sockets.iter().map(AsFd::as_fd).chain(self.relay.as_ref().map(AsFd::as_fd))
+        let listeners = self.relay.iter().chain(self.shuffle.iter().flat_map(|(_, it)| it));
+        self.sockets.iter().map(AsFd::as_fd).chain(listeners.map(AsFd::as_fd))
     }
 }
 
@@ -199,7 +210,7 @@ impl Uplink {
         let none = Address::Unix("/dev/null".into());
         let routes = vec![Route { written: none.clone(), reach: none }];
         let state = Dir::unusable("/".as_ref()).unwrap();
-        Self::new(&Access { routes, sockets: Vec::new(), relay: None }, &state)
+        Self::new(&Access { routes, ..Access::default() }, &state)
     }
 
     pub fn addresses(&self) -> Vec<&Address> {
@@ -219,6 +230,19 @@ impl Uplink {
     pub async fn dial(&self, route: usize) -> Result<Channel, Status> {
         let (address, tls) = (&self.routes[route].reach, self.identity.clone().tls());
         let dialled = address.dial_among(self.routes.len(), &tls).await;
+        dialled.map_err(|error| Status::unavailable(error.why))
+    }
+
+    /// A new connection to another node.
+    pub async fn dial_node(&self, node: &NodeName, address: &Address) -> Result<Channel, Status> {
+        let reach = match (address, &self.routes[0].reach) {
+            (Address::Tcp { .. }, _) => address.clone(),
+            (Address::Unix(socket), Address::Unix(scheduler)) => {
+                Address::Unix(scheduler.with_file_name(socket.file_name().unwrap_or_default()))
+            }
+            _ => return Err(Status::unavailable("it has not joined over TLS, as this node has")),
+        };
+        let dialled = reach.dial_node(node, &self.identity.clone().tls()).await;
         dialled.map_err(|error| Status::unavailable(error.why))
     }
 

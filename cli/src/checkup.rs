@@ -7,6 +7,7 @@ use std::{
 
 use heddle_proto::{
     Mode, Timestamp,
+    trust::Address,
     v1::{self, NodeState},
 };
 
@@ -22,6 +23,8 @@ pub struct Facts {
     pub scheduler: v1::GetClusterResponse,
     /// Each address that a scheduler should listen at, and why it cannot be reached from here.
     pub ports: Vec<(String, Option<String>)>,
+    /// Why a node's port cannot be reached from here, by its address.
+    pub closed: BTreeMap<String, String>,
     pub nodes: Vec<v1::Node>,
     pub examinations: Vec<v1::Examination>,
 }
@@ -48,9 +51,10 @@ impl Troubles {
 type Check = fn(&Facts, &mut Troubles) -> String;
 
 pub fn judge(facts: &Facts) -> Vec<Finding> {
-    let checks: [(_, Check); 7] = [
+    let checks: [(_, Check); 8] = [
         ("ports", ports),
         ("nodes", nodes),
+        ("services", services),
         ("modes", modes),
         ("versions", versions),
         ("clocks", clocks),
@@ -131,6 +135,29 @@ fn nodes(facts: &Facts, troubles: &mut Troubles) -> String {
         troubles.add("the cluster", "it has no node", "`heddle invite` prints how to add one");
     }
     format!("{} connected", count(members, "node is", "nodes are"))
+}
+
+/// What nodes serve to each other, such as the shuffle.
+fn services(facts: &Facts, troubles: &mut Troubles) -> String {
+    let all = || facts.answers().flat_map(|node| node.services.iter().map(move |one| (node, one)));
+    let is_socket = |address: &str| matches!(address.parse(), Ok(Address::Unix(_)));
+    let has_ports = all().any(|(_, (_, address))| !is_socket(address));
+    for (node, (name, address)) in all() {
+        if let Some(fault) = facts.closed.get(address) {
+            let remedy = "open that port to the other nodes, or set its `listen` and `advertise`";
+            troubles.add(&node.node, format!("{name} at {address}: {fault}"), remedy);
+        } else if has_ports && is_socket(address) {
+            let trouble = format!("{name} is on a Unix socket, which other machines cannot reach");
+            troubles.add(&node.node, trouble, "run `heddle join` there");
+        }
+    }
+    for node in facts.answers() {
+        for (name, fault) in &node.service_faults {
+            let remedy = "mend that, and then `heddle config reload agent` there";
+            troubles.add(&node.node, format!("{name} is down: {fault}"), remedy);
+        }
+    }
+    format!("{} listening", count(all().count() as u64, "is", "are"))
 }
 
 fn modes(facts: &Facts, troubles: &mut Troubles) -> String {
@@ -233,12 +260,14 @@ mod tests {
             clock_ahead_micros: 6_000_000,
             round_trip_micros: 12_000_000,
             certificate_expires_micros: 1 << 50,
+            services: [("shuffle".into(), format!("{name}:1"))].into(),
             accounts: vec![v1::Account { user: "al".into(), uid: Some(1000), refusal: "".into() }],
             ..Default::default()
         };
         Facts {
             scheduler: v1::GetClusterResponse { version: "1".into(), ..Default::default() },
             ports: vec![("head:8030".into(), None)],
+            closed: BTreeMap::new(),
             nodes: ["a", "b"].map(node).into(),
             examinations: ["a", "b"].map(examination).into(),
         }
@@ -247,11 +276,18 @@ mod tests {
     #[test]
     fn each_fault_is_found_by_its_own_check_alone() {
         assert!(judge(&sound()).iter().all(|finding| finding.ok));
-        let faults: [(_, fn(&mut Facts)); 10] = [
+        let faults: [(_, fn(&mut Facts)); 13] = [
             ("ports", |facts| facts.ports[0].1 = Some("refused".into())),
             ("nodes", |facts| facts.nodes[1].set_state(NodeState::Lost)),
             ("nodes", |facts| facts.nodes.clear()),
             ("nodes", |facts| facts.examinations[1].error = "silent".into()),
+            ("services", |facts| facts.closed = [("b:1".into(), "refused".into())].into()),
+            ("services", |facts| {
+                facts.examinations[1].services = [("s".into(), "/s".into())].into()
+            }),
+            ("services", |facts| {
+                facts.examinations[1].service_faults = [Default::default()].into()
+            }),
             ("modes", |facts| facts.nodes[1].host = Some(Default::default())),
             ("versions", |facts| facts.nodes[1].version = "2".into()),
             ("clocks", |facts| facts.examinations[1].clock_ahead_micros = i64::MIN),

@@ -37,7 +37,7 @@ pub fn build(
     let fixed = [
         ("CONTAINER_ID", text(&container)),
         ("NM_HOST", text(node)),
-        // A node opens no port.
+        // A node serves nothing to containers.
         ("NM_PORT", text(&0)),
         ("NM_HTTP_PORT", text(&0)),
         ("LOCAL_DIRS", path(dirs::application(user, container.application))),

@@ -39,6 +39,7 @@ pub use warm::{expire_reports, last_reports};
 use crate::{
     Config,
     audit::Recorder,
+    auxiliary::Services,
     cgroup::Controllers,
     depot::Depot,
     dirs::{self, Disks},
@@ -47,6 +48,7 @@ use crate::{
     localize::{Cache, Lease},
     logs::Logs,
     probe::Traces,
+    shuffle::Shuffle,
     tenant_files::TenantFiles,
 };
 
@@ -69,6 +71,9 @@ pub struct Node {
     pub logs: Arc<Logs>,
     pub tenant_files: TenantFiles,
     pub depot: Depot,
+    pub services: Services,
+    /// One of those.
+    pub shuffle: Arc<Shuffle>,
     pub leftovers: Leftovers,
     pub devices: Devices,
 }

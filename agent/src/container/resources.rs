@@ -71,7 +71,7 @@ pub fn check_names<'a>(mut names: impl Iterator<Item = &'a Vec<u8>>) -> Result<(
         let name = OsStr::from_bytes(bytes);
         let fault = if !dirs::is_plain_name(name) || name.len() > 255 || bytes.contains(&0) {
             "a name is one part of a path, of at most 255 bytes"
-        } else if name == dirs::TMP || name == dirs::SCRIPT {
+        } else if [dirs::TMP, dirs::SCRIPT, dirs::OUTPUTS].iter().any(|own| name == *own) {
             "Heddle has that name in every work directory"
         } else if !taken.insert(name) {
             "another resource has that name"

@@ -140,7 +140,7 @@ async fn start_keeper<'a>(
         warm.first = tokio::select! {
             biased;
             Some(stop) = inbox.stop.recv() => return Err(stop.into()),
-            batch = feeder.next_batch(first) => batch,
+            batch = feeder.first_batch(first, inbox.inlet.as_ref()) => batch,
         };
     }
     write_charter(&files.task, &charter).doing("pass on the command")?;

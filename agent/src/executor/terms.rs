@@ -55,7 +55,7 @@ impl Terms {
         let capacity = host::capacity(&config)?;
         let site = layout::site(&config, host)?;
 
-        let uplink = service::Access::open(&config)?;
+        let uplink = service::Access::open(&config, &name)?;
         let tree = host.cgroups.as_ref().ok();
         if let Some(tree) = tree {
             tree.containers.limit_node(capacity.memory, &config.containers, tree.controllers)?;

@@ -17,7 +17,7 @@ use serde_bytes::ByteBuf;
 
 use super::{
     executor::{Place, Secret},
-    tasks::{Batch, Bulk, News, Session, Warm},
+    tasks::{Batch, Beat, Bulk, Loss, News, Session, Warm},
 };
 
 pub const VERSION: u32 = 1;
@@ -84,8 +84,8 @@ pub enum Order {
     Recall(Session),
     /// Drops the queue, and ends the container after the task in hand.
     Release(Decision),
-    /// Answers a status that has a `bulk`.
-    Deposited { number: u64, result: Result<(), String> },
+    /// Answers a status that has a `bulk`, with the size of its partitions.
+    Deposited { number: u64, result: Result<Bytes, Loss> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,6 +96,7 @@ pub enum Report {
     Output(OutputSize),
     Input(InputProgress),
     Tasks(News),
+    Beat(Beat),
     Ended(Box<Outcome>),
 }
 

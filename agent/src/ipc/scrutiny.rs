@@ -42,7 +42,9 @@ fn paths(request: &Request) -> Vec<(PathBuf, usize)> {
             None => Vec::new(),
         },
         Request::Walk { user, walk } => match walk.root {
-            Root::Work(_, id) | Root::Scratch(_, id) | Root::Logs(_, id) => of(user, id),
+            Root::Work(_, id) | Root::Outputs(_, id) | Root::Scratch(_, id) | Root::Logs(_, id) => {
+                of(user, id)
+            }
             Root::Path(_) | Root::Cwd(_) => vec![(dirs::user(user), 2)],
         },
         Request::Examine(user) => vec![(dirs::user(user), 2)],

@@ -1,6 +1,6 @@
 //! What the agent and the keeper of a warm container say of its tasks.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use heddle_proto::{ApplicationId, Bytes, Span};
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use super::{
     keeper::{Program, Unstarted},
     walk::raw_path,
 };
+use crate::parcel::{Consignment, Outlet};
 
 /// A job, an index and an attempt.
 pub type TaskId = (ApplicationId, u64, u32);
@@ -53,9 +54,51 @@ pub struct Job {
     pub names: Vec<OsString>,
     /// Those of its files that the container was not born with.
     pub added: Vec<Added>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<ApplicationId>,
+    /// How long a worker's task may go without a report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silence: Option<Span>,
+    /// `None` for a job with no vertices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wiring: Option<Wiring>,
+}
+
+/// A vertex's place in its job, and where its data goes.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wiring {
+    pub first_index: u64,
+    pub tasks: u64,
+    /// The application that its partitions are filed under.
+    pub owner: ApplicationId,
+    pub outlets: Vec<Outlet>,
+    /// Where its tasks write them, if it has outlets.
+    #[serde(with = "raw_path")]
+    pub outputs: PathBuf,
 }
 
 impl Job {
+    /// The task's place in its vertex.
+    pub fn place_of(&self, task: &Task) -> u64 {
+        task.index.saturating_sub(self.wiring.as_ref().map_or(0, |wiring| wiring.first_index))
+    }
+
+    pub fn outlets(&self) -> &[Outlet] {
+        self.wiring.as_ref().map_or(&[], |wiring| &wiring.outlets)
+    }
+
+    /// What the task owes to other vertices, if anything.
+    pub fn consignment(&self, task: &Task) -> Option<Consignment> {
+        let Wiring { owner, outlets, .. } = self.wiring.as_ref()?;
+        let (owner, index, attempt) = (*owner, task.index, task.attempt);
+        (!outlets.is_empty()).then(|| Consignment {
+            owner,
+            index,
+            attempt,
+            outlets: outlets.clone(),
+        })
+    }
+
     /// Its `outputs`, with the task's item standing for itself in place of each `{}`.
     pub fn globs(&self, task: &Task) -> Vec<String> {
         let item = || globset::escape(&String::from_utf8_lossy(&task.item)).replace('\\', r"\\");
@@ -75,6 +118,17 @@ pub struct Task {
     /// The agent could not get it ready, so it fails when its turn comes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setback: Option<Box<Unstarted>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Box<Inputs>>,
+}
+
+/// The partitions that the agent has fetched for a task.
+#[derive(Serialize, Deserialize)]
+pub struct Inputs {
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+    pub size: Bytes,
+    pub took: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,10 +158,28 @@ pub struct News {
     pub recalled: Option<(Session, Option<TaskId>)>,
 }
 
-/// Results that are too large for a task's end. The keeper waits until the agent has sent them.
+/// How the task in hand is getting on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Beat {
+    pub task: TaskId,
+    pub running: Duration,
+    pub progress: f64,
+}
+
+/// What a task made that is too large for the keeper, which waits until the agent has stored it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bulk {
     /// The task's place among the container's.
     pub number: u64,
+    /// For its results. Empty if they need no help.
     pub globs: Vec<String>,
+    #[serde(default)]
+    pub partitions: Option<Consignment>,
+}
+
+/// What of a [`Bulk`] could not be stored, and why.
+#[derive(Serialize, Deserialize)]
+pub enum Loss {
+    Results(String),
+    Partitions(String),
 }

@@ -26,6 +26,8 @@ pub enum Root {
     /// The same, for where a container ran, which may lie inside what the operator hides.
     Cwd(#[serde(with = "raw_path")] PathBuf),
     Work(Disk, ContainerId),
+    /// Where its task wrote partitions.
+    Outputs(Disk, ContainerId),
     /// Its application's directory, less the cache and other containers' work directories.
     Scratch(Disk, ContainerId),
     /// The tenant's own log directory. If that is missing, nothing is listed.

@@ -76,6 +76,8 @@ impl Folder {
 }
 
 pub struct Folders {
+    /// The local directory, which the container itself will not see.
+    pub disk: OwnedFd,
     pub application: Folder,
     pub tmp: Folder,
     pub logs: Folder,
@@ -86,6 +88,8 @@ pub struct Folders {
 
 /// Where the command lives.
 pub struct Home {
+    /// The way to the node's store of partitions.
+    pub disk: OwnedFd,
     pub work: Folder,
     pub tmp: Folder,
     /// Where it starts.
@@ -116,8 +120,9 @@ impl Folders {
         let logs = Folder::open(&logs, &dirs::application_logs(container.application))?;
         let logs = logs.make(container, site)?;
 
+        let disk = local.as_fd().try_clone_to_owned().doing("keep the local directory open")?;
         let mut folders =
-            Self { application, tmp, logs, entries: Vec::new(), work, links: Vec::new() };
+            Self { disk, application, tmp, logs, entries: Vec::new(), work, links: Vec::new() };
         links.iter().try_for_each(|link| folders.link(site, launch, link))?;
         Ok(folders)
     }
@@ -156,7 +161,14 @@ impl Folders {
             tenant.give(folder).doing("hand the tenant its directories")?;
         }
         let cwd = cwd.unwrap_or_else(|| self.work.path.clone());
-        Ok(Home { work: self.work, tmp: self.tmp, cwd, links: self.links, secrets })
+        Ok(Home {
+            disk: self.disk,
+            work: self.work,
+            tmp: self.tmp,
+            cwd,
+            links: self.links,
+            secrets,
+        })
     }
 }
 

@@ -26,4 +26,4 @@ mod workers;
 pub use cache::{Cache, Lease};
 pub use config::Settings;
 pub use order::Request;
-pub use workers::Shares;
+pub use workers::{Shares, Workers, lock};

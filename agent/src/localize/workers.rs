@@ -1,4 +1,4 @@
-//! The cache's own threads, and each user's share of them.
+//! Threads for bulk transfers, and each user's share of them.
 //!
 //! Nothing that a source or a disk does can then delay the agent's decisions.
 
@@ -36,15 +36,15 @@ pub struct Shares {
 pub type Turn = OwnedSemaphorePermit;
 
 impl Workers {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(name: &str) -> io::Result<Self> {
         let runtime = Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(MAX_THREADS)
-            .thread_name("heddle-cache")
+            .thread_name(name)
             .on_thread_start(step_down)
             .build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        thread::Builder::new().name("heddle-fetch".into()).spawn(move || {
+        thread::Builder::new().name(name.into()).spawn(move || {
             step_down();
             let _dropped = runtime.block_on(stopped);
             runtime.shutdown_background();

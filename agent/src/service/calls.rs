@@ -114,6 +114,8 @@ async fn examine(node: &Arc<Node>, request: v1::ExamineRequest) -> v1::Examinati
         certificate_expires_micros: certificate.await.map_or(0, |found| found.expires.0),
         clock_micros: Timestamp::now().0,
         accounts,
+        services: node.services.addresses(),
+        service_faults: node.services.faults(),
         ..Default::default()
     }
 }

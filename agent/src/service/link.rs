@@ -1,6 +1,7 @@
 //! The node's one stream to whichever scheduler leads.
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
@@ -45,7 +46,7 @@ pub async fn stay_connected(node: &Arc<Node>, setup: &Setup, uplink: &Uplink) {
     loop {
         let address = addresses[route];
         let mut recertified = uplink.recertified.subscribe();
-        let opened = Session::open(setup, uplink, route).await;
+        let opened = Session::open(node, setup, uplink, route).await;
         let status = match opened {
             Err(status) => status,
             Ok(session) => match session.check(node, uplink, &mut fence).await {
@@ -96,7 +97,7 @@ pub fn closed<E>(_: E) -> Status {
     Status::unavailable("it closed the stream")
 }
 
-fn introduction(setup: &Setup) -> v1::Register {
+fn introduction(setup: &Setup, services: BTreeMap<String, String>) -> v1::Register {
     v1::Register {
         name: setup.name.to_string(),
         capacity: Some(setup.capacity.into()),
@@ -107,6 +108,7 @@ fn introduction(setup: &Setup) -> v1::Register {
         rack: setup.config.rack.to_string(),
         labels: setup.config.labels.iter().map(ToString::to_string).collect(),
         counts: setup.config.counts().into_iter().collect(),
+        services,
     }
 }
 
@@ -122,11 +124,17 @@ fn check_protocol(chosen: u32) -> Result<(), Status> {
 }
 
 impl Session {
-    async fn open(setup: &Setup, uplink: &Uplink, route: usize) -> Result<Self, Status> {
+    async fn open(
+        node: &Node,
+        setup: &Setup,
+        uplink: &Uplink,
+        route: usize,
+    ) -> Result<Self, Status> {
         let client = NodeLinkClient::new(uplink.dial(route).await?);
         let mut client = client.max_decoding_message_size(MAX_MESSAGE);
         let (outbox, outbound) = mpsc::channel(64);
-        outbox.send(Out::Register(introduction(setup))).await.map_err(closed)?;
+        let services = node.services.listen(uplink.addresses()[route]).await;
+        outbox.send(Out::Register(introduction(setup, services))).await.map_err(closed)?;
         let outbound =
             ReceiverStream::new(outbound).map(|kind| v1::NodeMessage { kind: Some(kind) });
         let greet = async {
@@ -195,6 +203,7 @@ async fn obey(
             Some(In::Stop(order)) => stop(node, order),
             Some(In::Assign(tasks)) => node.registry.assign(tasks),
             Some(In::Recall(container)) => node.registry.recall(&container),
+            Some(In::Ended(ended)) => node.services.stop_applications(&ended.ids),
             Some(In::Keys(keys)) => admission.keys = keys,
             Some(In::Call(call)) => calls.answer(node, call, outbox).await,
             Some(In::Welcome(_)) | None => {}

@@ -17,6 +17,7 @@ pub use crate::uplink::Access;
 use crate::{
     Config,
     audit::Recorder,
+    auxiliary::Services,
     cgroup::Controllers,
     container::{self, Leftovers, Node, Registry},
     depot::Depot,
@@ -31,6 +32,7 @@ use crate::{
     localize::Cache,
     logs::Logs,
     probe::Probes,
+    shuffle::Shuffle,
     tenant_files::TenantFiles,
     uplink::Uplink,
 };
@@ -84,6 +86,8 @@ pub fn run(
         )?;
         let logs =
             Logs::start(Arc::clone(&disks), config.logs.clone(), files.clone(), depot.clone());
+        let (name, socket) = (setup.name.clone(), setup.uplink.shuffle.as_ref());
+        let shuffle = Shuffle::open(name, &config.shuffle, &disks, &uplink, socket)?;
         let node = Arc::new(Node {
             name: setup.name.clone(),
             config: setup.config.clone(),
@@ -105,6 +109,8 @@ pub fn run(
             logs,
             tenant_files: files,
             depot,
+            services: Services::new(vec![Arc::clone(&shuffle) as _]),
+            shuffle,
             leftovers: Leftovers::default(),
             devices: Default::default(),
         });

@@ -1,6 +1,6 @@
 //! What the node tells the scheduler without being asked.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use heddle_proto::{
     ContainerId,
@@ -16,6 +16,9 @@ use crate::{
     audit::Archive,
     container::{self, Event, Node},
 };
+
+/// In case the news of an application's end came before the last of its data.
+const HOLDING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn health(node: &Node, outbox: &Outbox) -> Result<Infallible, Status> {
     let mut reports = node.health.report();
@@ -51,7 +54,28 @@ pub async fn containers(
     }
     tokio::select! {
         result = follow(node, events, &sent, outbox) => result,
+        result = holdings(node, outbox) => result,
+        result = losses(node, outbox) => result,
         never = container::expire_reports(node) => match never {},
+    }
+}
+
+/// The first also tells the scheduler what the node has lost.
+async fn holdings(node: &Node, outbox: &Outbox) -> Result<Infallible, Status> {
+    loop {
+        let ids = node.services.applications();
+        outbox.send(Out::Holding(v1::Applications { ids })).await.map_err(closed)?;
+        tokio::time::sleep(HOLDING_INTERVAL).await;
+    }
+}
+
+/// One that is missed is repeated by whoever still waits.
+async fn losses(node: &Node, outbox: &Outbox) -> Result<Infallible, Status> {
+    let mut losses = node.shuffle.losses();
+    loop {
+        if let Ok(lost) = losses.recv().await {
+            outbox.send(Out::OutputsLost(lost)).await.map_err(closed)?;
+        }
     }
 }
 

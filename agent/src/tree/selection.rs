@@ -81,6 +81,7 @@ impl<'a> Selection<'a> {
         };
         let names_tmp = |glob: &Glob| glob.starts_with(dirs::TMP);
         path == Path::new(dirs::SCRIPT)
+            || path == Path::new(dirs::OUTPUTS)
             || path == Path::new(dirs::TMP) && !self.globs.iter().any(names_tmp)
             || path.components().count() == 1 && target.is_some_and(leads_into_cache)
     }

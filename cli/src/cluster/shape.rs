@@ -62,6 +62,7 @@ impl Shape {
             ("local_dirs", !self.node.local_dirs.is_empty()),
             ("resources", self.node.resources.values().any(|it| !it.devices.is_empty())),
             ("policy.pool", self.node.policy.as_ref().is_some_and(|it| it.pool.is_some())),
+            ("shuffle.listen", self.node.shuffle.listen.is_some()),
             ("log_dirs", !self.node.log_dirs.is_empty()),
         ];
         if let Some((key, _)) = exclusive.iter().find(|(_, set)| *set && self.nodes > 1) {

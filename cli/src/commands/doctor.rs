@@ -1,6 +1,6 @@
 //! `heddle doctor`
 
-use std::{env, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, env, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use heddle_proto::{
@@ -9,7 +9,7 @@ use heddle_proto::{
     v1,
 };
 use serde_json::json;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
 use crate::{
     checkup::{self, Facts},
@@ -20,6 +20,7 @@ use crate::{
 };
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
+const CONNECTIONS_AT_ONCE: usize = 256;
 
 /// Say what a node started by you on this machine could enforce, or what ails the cluster
 #[derive(clap::Args)]
@@ -30,8 +31,8 @@ const TIME_TO_CONNECT: Duration = Duration::from_secs(3);
 
 It starts no cluster. With --cluster it exits with 1 if it finds a problem.")]
 pub struct Doctor {
-    /// Check the cluster's ports, nodes, modes, versions, clocks, accounts and certificates
-    /// (administrators)
+    /// Check the cluster's ports, nodes, services, modes, versions, clocks, accounts and
+    /// certificates (administrators)
     #[arg(long)]
     cluster: bool,
     /// An account to look up on every node. May be repeated [default: SUDO_USER or USER]
@@ -119,12 +120,28 @@ async fn gather(client: &Client, users: Vec<String>) -> Result<Facts> {
         if let Address::Tcp { host, port } = address
             && ports.iter().all(|(tried, _)| *tried != name)
         {
-            let fault = match timeout(TIME_TO_CONNECT, TcpStream::connect((host, port))).await {
-                Ok(connected) => connected.err().map(|error| error.to_string()),
-                Err(_) => Some("no answer".into()),
-            };
-            ports.push((name, fault));
+            ports.push((name, knock(host, port).await));
         }
     }
-    Ok(Facts { scheduler, ports, nodes, examinations })
+
+    let served: Vec<_> = examinations.iter().flat_map(|node| node.services.values()).collect();
+    let mut closed = BTreeMap::new();
+    for some in served.chunks(CONNECTIONS_AT_ONCE) {
+        let mut knocks = JoinSet::new();
+        for name in some.iter().map(ToString::to_string) {
+            if let Ok(Address::Tcp { host, port }) = name.parse() {
+                knocks.spawn(async move { knock(host, port).await.map(|fault| (name, fault)) });
+            }
+        }
+        closed.extend(knocks.join_all().await.into_iter().flatten());
+    }
+    Ok(Facts { scheduler, ports, closed, nodes, examinations })
+}
+
+/// Why the port cannot be reached, if it cannot.
+async fn knock(host: String, port: u16) -> Option<String> {
+    match timeout(TIME_TO_CONNECT, TcpStream::connect((host, port))).await {
+        Ok(connected) => connected.err().map(|error| error.to_string()),
+        Err(_) => Some("no answer".into()),
+    }
 }

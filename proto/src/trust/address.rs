@@ -1,4 +1,4 @@
-//! Where a scheduler listens.
+//! Where a scheduler or a node listens.
 
 use std::{fmt, net::Ipv6Addr, path::PathBuf, str::FromStr};
 

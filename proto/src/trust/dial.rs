@@ -1,4 +1,4 @@
-//! Connects to a scheduler, over a Unix socket or TLS.
+//! Connects to a scheduler or a node, over a Unix socket or TLS.
 
 use std::{
     error::Error,
@@ -25,8 +25,8 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint};
 use tower::service_fn;
 
-use super::{Address, Certificate, Holder, fingerprint, pem};
-use crate::daemon::Dir;
+use super::{Address, Certificate, Holder, fingerprint, nodes, pem};
+use crate::{NodeName, daemon::Dir};
 
 /// How long a scheduler may be silent.
 struct Patience {
@@ -91,9 +91,24 @@ impl Address {
     /// socket, since another may have taken over.
     pub async fn dial_among(&self, schedulers: usize, tls: &Tls) -> Result<Channel, DialError> {
         let patience = if schedulers > 1 { WITH_ONE_OF_SEVERAL } else { WITH_THE_ONLY_ONE };
+        self.connect(None, tls, patience, schedulers > 1).await
+    }
+
+    /// Over TLS, only the holder of that node's certificate will do.
+    pub async fn dial_node(&self, node: &NodeName, tls: &Tls) -> Result<Channel, DialError> {
+        self.connect(Some(node.clone()), tls, WITH_THE_ONLY_ONE, true).await
+    }
+
+    async fn connect(
+        &self,
+        node: Option<NodeName>,
+        tls: &Tls,
+        patience: Patience,
+        always_pings: bool,
+    ) -> Result<Channel, DialError> {
         // The connector does the TLS, so to tonic this is plain HTTP/2.
         let mut endpoint = Endpoint::from_static("http://heddle");
-        if schedulers > 1 || matches!(self, Self::Tcp { .. }) {
+        if always_pings || matches!(self, Self::Tcp { .. }) {
             endpoint = endpoint
                 .http2_keep_alive_interval(patience.ping_after)
                 .keep_alive_timeout(patience.ping_timeout)
@@ -105,7 +120,8 @@ impl Address {
             }
             Address::Tcp { host, port } => {
                 let (tls, limit) = (tls.clone(), patience.connect);
-                let connector = service_fn(move |_| tcp(host.clone(), port, tls.clone(), limit));
+                let connector =
+                    service_fn(move |_| tcp(host.clone(), port, tls.config(node.clone()), limit));
                 endpoint.connect_with_connector(connector).await
             }
         };
@@ -128,10 +144,10 @@ async fn unix(path: PathBuf) -> io::Result<TokioIo<UnixStream>> {
 async fn tcp(
     host: String,
     port: u16,
-    tls: Tls,
+    config: io::Result<ClientConfig>,
     limit: Duration,
 ) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
-    let connector = TlsConnector::from(Arc::new(tls.config()?));
+    let connector = TlsConnector::from(Arc::new(config?));
     let connect = async {
         let stream = TcpStream::connect((host.as_str(), port)).await?;
         stream.set_nodelay(true)?;
@@ -142,7 +158,7 @@ async fn tcp(
     tokio::time::timeout(limit, connect).await.map_err(late)?.map(TokioIo::new)
 }
 
-fn invalid(why: impl ToString) -> io::Error {
+pub(super) fn invalid(why: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.to_string())
 }
 
@@ -161,7 +177,7 @@ fn in_plain_words(error: io::Error) -> io::Error {
 }
 
 impl Tls {
-    fn config(&self) -> io::Result<ClientConfig> {
+    fn config(&self, node: Option<NodeName>) -> io::Result<ClientConfig> {
         let provider = super::cryptography();
         let (known, pin) = match &self.anchor {
             Some(Anchor::File(path)) => (pem::certificates(path)?, None),
@@ -173,7 +189,7 @@ impl Tls {
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(invalid)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(IsScheduler { known, pin, algorithms }));
+            .with_custom_certificate_verifier(Arc::new(HasRole { node, known, pin, algorithms }));
         let mut config = match &self.identity {
             Some(Identity { certificate, key }) => builder
                 .with_client_auth_cert(pem::certificates(certificate)?, pem::key(key)?)
@@ -186,20 +202,22 @@ impl Tls {
     }
 }
 
-fn mismatch(certificate: &Path, key: &Path, error: &rustls::Error) -> io::Error {
+pub(super) fn mismatch(certificate: &Path, key: &Path, error: &rustls::Error) -> io::Error {
     invalid(format!("cannot use {} with {}: {error}", certificate.display(), key.display()))
 }
 
-/// Asks for the scheduler's role in place of a host's name. The authority is the cluster's own, so
-/// that says more, and holds by whatever name or address the scheduler is reached.
+/// Asks for a role in place of a host's name. The authority is the cluster's own, so that says more,
+/// and holds by whatever name or address the server is reached.
 #[derive(Debug)]
-struct IsScheduler {
+struct HasRole {
+    /// `None` for a scheduler.
+    node: Option<NodeName>,
     known: Vec<CertificateDer<'static>>,
     pin: Option<String>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for IsScheduler {
+impl ServerCertVerifier for HasRole {
     fn verify_server_cert(
         &self,
         own: &CertificateDer,
@@ -212,6 +230,9 @@ impl ServerCertVerifier for IsScheduler {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.known.iter().cloned());
         roots.add_parsable_certificates(pinned.cloned());
+        if let Some(node) = &self.node {
+            return nodes::verify(node, roots, own, chain, now);
+        }
         let parsed = ParsedCertificate::try_from(own)?;
         verify_server_cert_signed_by_trust_anchor(
             &parsed,

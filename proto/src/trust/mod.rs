@@ -3,6 +3,7 @@
 mod address;
 mod certificate;
 mod dial;
+mod nodes;
 pub mod peer;
 pub mod pem;
 mod serial;

@@ -86,10 +86,22 @@ impl Registry {
             if let Some((_, running)) = answer.filter(|(asked, _)| *asked == session) {
                 let ends = reports.pop().unwrap_or_default().ends;
                 let container = container.to_string();
-                reports.push(v1::TaskReport { container, ends, recalled: true, running });
+                reports.push(v1::TaskReport {
+                    container,
+                    ends,
+                    recalled: true,
+                    running,
+                    beat: None,
+                });
             }
             reports.into_iter().for_each(|it| drop(self.events.send(Event::Tasks(Arc::new(it)))));
         });
+    }
+
+    pub(in crate::container) fn beat(&self, container: ContainerId, beat: v1::TaskBeat) {
+        let (container, beat) = (container.to_string(), Some(beat));
+        let report = v1::TaskReport { container, beat, ..Default::default() };
+        let _ = self.events.send(Event::Tasks(Arc::new(report)));
     }
 
     pub(in crate::container) fn has_unaccepted(&self, container: ContainerId) -> bool {

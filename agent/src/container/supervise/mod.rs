@@ -138,8 +138,11 @@ impl<'a> Supervisor<'a> {
                     Report::Tasks(news) => {
                         self.recall.take_if(|asked| news.recalled.is_some_and(|(it, _)| it == *asked));
                         self.watch.next_task(Instant::now());
-                        let heard = |task: &_| feeder.staging.release(task);
-                        warm::report(self.node, self.plan.container, news, heard);
+                        feeder.hear(news);
+                        None
+                    }
+                    Report::Beat(beat) => {
+                        warm::beat(self.node, self.plan.container, beat);
                         None
                     }
                     Report::Reading(reading) => self.watch.on_reading(reading, Instant::now()).and_then(|finding| self.on_finding(finding)),

@@ -1,39 +1,35 @@
-//! The agent's part in a warm container: it makes tasks ready for the keeper, and sends the results
-//! that are too large for that to carry.
+//! The agent's part in a warm container: it makes tasks ready for the keeper, and stores the results
+//! and partitions that are too large for that.
 
+mod bulk;
+mod inputs;
 mod reports;
 mod staging;
+mod wiring;
 
 use std::{ffi::OsString, future, os::unix::ffi::OsStringExt, sync::Arc};
 
-use heddle_proto::{
-    Cause, Span,
-    audit::Results,
-    text,
-    v1::{self, deposit_request::Kind},
-};
+use heddle_proto::{Cause, Span, text, v1};
 pub use reports::{expire_reports, last_reports};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
 pub(super) use self::{
-    reports::{blame_first_task, report},
+    reports::{beat, blame_first_task, report},
     staging::clear,
 };
 use super::{Node, program, registry::Inlet, resources, seat::Seat};
-use crate::{
-    ipc::{
-        journal::Plan,
-        keeper::{Decision, Order, Program, Refusal, Unstarted},
-        tasks::{Batch, Bulk, Inline, Job, Task},
-    },
-    results,
+use crate::ipc::{
+    journal::Plan,
+    keeper::{Decision, Order, Program, Refusal, Unstarted},
+    tasks::{Batch, Bulk, Inline, Job, News, Task},
 };
 
 pub struct Feeder<'a> {
     node: &'a Arc<Node>,
     plan: &'a Plan,
     seat: Option<Seat>,
-    pub staging: staging::Staging<'a>,
+    staging: staging::Staging<'a>,
+    pantry: inputs::Pantry<'a>,
     /// What the keeper waits for, as the supervisor last heard.
     pub bulk: watch::Sender<Option<Bulk>>,
 }
@@ -41,7 +37,18 @@ pub struct Feeder<'a> {
 impl<'a> Feeder<'a> {
     pub fn new(node: &'a Arc<Node>, plan: &'a Plan, seat: Option<Seat>) -> Self {
         let (staging, bulk) = (staging::Staging::new(node, plan, seat), watch::Sender::default());
-        Self { node, plan, seat, staging, bulk }
+        Self { node, plan, seat, staging, pantry: inputs::Pantry::new(node, plan), bulk }
+    }
+
+    /// Passes on the keeper's news, and takes back the files of tasks that it no longer has.
+    pub fn hear(&self, news: News) {
+        if let Some((_, running)) = news.recalled {
+            self.pantry.on_recalled(running.map(reports::id).as_ref());
+        }
+        report(self.node, self.plan.container, news, |task| {
+            self.staging.release(task);
+            self.pantry.release(task);
+        });
     }
 
     /// Feeds the keeper for as long as `life` lasts, beginning with what the launch left over.
@@ -93,18 +100,35 @@ impl<'a> Feeder<'a> {
             }
             // Nothing is assigned until the answer comes, so all of this is older.
             rest = None;
+            self.pantry.on_recall();
             while inlet.assigns.try_recv().is_ok() {}
             let session = *inlet.recalls.borrow_and_update();
             inlet.keeper.send(Order::Recall(session)).await.ok()?;
         }
     }
 
-    /// Takes the first task, and as many more as need nothing fetched.
-    pub async fn next_batch(&self, assign: &mut v1::Assign) -> Option<Batch> {
+    /// What the keeper is born with. A recall does not wait for inputs, which may be long in coming.
+    pub async fn first_batch(
+        &self,
+        assign: &mut v1::Assign,
+        inlet: Option<&Inlet>,
+    ) -> Option<Batch> {
+        let mut recalls = inlet?.recalls.clone();
+        let may_wait = assign.wiring.as_ref().is_some_and(|wiring| !wiring.inputs.is_empty());
+        tokio::select! {
+            biased;
+            _ = recalls.changed(), if may_wait => None,
+            batch = self.next_batch(assign) => batch,
+        }
+    }
+
+    /// Takes the first task, and as many more as will not keep it waiting.
+    async fn next_batch(&self, assign: &mut v1::Assign) -> Option<Batch> {
         let fetches = |it: &v1::AssignedTask| {
             it.task.as_ref().is_some_and(|it| !it.local_resources.is_empty())
         };
         let count = 1 + assign.tasks.get(1..)?.iter().take_while(|it| !fetches(it)).count();
+        let count = count.min(self.pantry.serves_at_once(assign));
         let assigned: Vec<_> = assign.tasks.drain(..count).collect();
         let (id, spec) = assign.job.parse().ok().zip(assign.spec.as_ref())?;
         let mut job = Job {
@@ -122,8 +146,18 @@ impl<'a> Feeder<'a> {
                 .map(|it| OsString::from_vec(it.name.clone()))
                 .collect(),
             added: Vec::new(),
+            session: assign.session.parse().ok(),
+            silence: (assign.silence_micros > 0).then(|| Span::from_micros(assign.silence_micros)),
+            wiring: None,
         };
-        let setback = self.complete(&mut job, spec).await.err();
+        let mut inputs = Vec::new().into_iter();
+        let mut setback = self.complete(&mut job, spec).await.err();
+        if let (None, Some(wire)) = (&setback, &assign.wiring) {
+            match Box::pin(self.connect(&mut job, wire, &assigned)).await {
+                Ok(fetched) => inputs = fetched.into_iter(),
+                Err(fault) => setback = Some(fault),
+            }
+        }
         let mut tasks = Vec::with_capacity(count);
         for v1::AssignedTask { index, attempt, task } in assigned {
             let v1::Task { item, files, local_resources, argument } = task.unwrap_or_default();
@@ -143,7 +177,8 @@ impl<'a> Feeder<'a> {
             });
             let setback = added.as_ref().err().cloned().map(Box::new);
             let (inline, added) = (inline.collect(), added.unwrap_or_default());
-            tasks.push(Task { index, attempt, item: item.into(), inline, added, setback });
+            let inputs = inputs.next().map(Box::new);
+            tasks.push(Task { index, attempt, item: item.into(), inline, added, setback, inputs });
         }
         Some(Batch { job, tasks })
     }
@@ -160,21 +195,5 @@ impl<'a> Feeder<'a> {
             job.added.push(Box::pin(self.staging.for_job(resource, spec)).await?);
         }
         Ok(())
-    }
-
-    async fn deposit(&self, keeper: &mpsc::Sender<Order>) -> Option<()> {
-        let (mut bulk, Self { node, plan, .. }) = (self.bulk.subscribe(), self);
-        bulk.mark_changed();
-        loop {
-            bulk.changed().await.ok()?;
-            let Some(Bulk { number, globs }) = bulk.borrow_and_update().clone() else { continue };
-            let container = plan.container.to_string();
-            let header = Kind::TaskResults(v1::TaskResults { container, number });
-            let root = super::finish::results_root(plan, self.seat);
-            let (files, depot) = (&node.tenant_files, &node.depot);
-            let sent = results::collect(files, depot, &plan.user, header, root, &globs).await;
-            let result = if let Results::Failed { reason } = sent { Err(reason) } else { Ok(()) };
-            keeper.send(Order::Deposited { number, result }).await.ok()?;
-        }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     ipc::{
         journal::{Journal, Plan},
         keeper::Outcome,
-        tasks::{News, TaskId},
+        tasks::{Beat, News, TaskId},
     },
 };
 
@@ -30,11 +30,19 @@ fn decode(ends: &[ByteBuf]) -> Vec<v1::TaskEnd> {
     ends.iter().flat_map(|end| v1::TaskEnd::decode(&end[..])).collect()
 }
 
+pub fn id((job, index, attempt): TaskId) -> v1::AttemptId {
+    v1::AttemptId { job: job.to_string(), index, attempt }
+}
+
+pub fn beat(node: &Node, container: ContainerId, Beat { task, running, progress }: Beat) {
+    let running_micros = running.as_micros() as u64;
+    node.registry.beat(container, v1::TaskBeat { id: Some(id(task)), running_micros, progress });
+}
+
 /// Passes on a keeper's news, and shows `heard` each task that has ended.
 pub fn report(node: &Node, container: ContainerId, news: News, heard: impl Fn(&v1::AttemptId)) {
     let ends = decode(&news.ends);
     ends.iter().flat_map(|end| &end.id).for_each(heard);
-    let id = |(job, index, attempt): TaskId| v1::AttemptId { job: job.to_string(), index, attempt };
     let answer = news.recalled.map(|(session, running)| (session, running.map(id)));
     node.registry.report(container, ends, answer);
 }
@@ -47,10 +55,9 @@ pub fn blame_first_task(node: &Node, plan: &Plan, outcome: &Outcome) -> Tasks {
         || outcome.decision.as_ref().is_some_and(|decision| causes.contains(&decision.cause));
     let first = plan.warm.as_ref().and_then(|warm| warm.first.clone());
     let Some(task) = first.filter(|_| has_failed) else { return Tasks::default() };
-    let id = v1::AttemptId { job: task.job.to_string(), index: task.index, attempt: task.attempt };
     let now = Timestamp::now().0;
     let end = v1::TaskEnd {
-        id: Some(id),
+        id: Some(id((task.job, task.index, task.attempt))),
         number: 1,
         failed: true,
         started_micros: now,

@@ -106,8 +106,7 @@ impl<'a> Staging<'a> {
             }
             self.filled().insert(folder.clone());
         }
-        let inside = node.disks.local[seat.local.0].path();
-        let inside = inside.join(dirs::added(&plan.user, plan.container)).join(folder);
+        let inside = top_inside(node, plan, seat).join(folder);
         Ok(names.map(|name| Added { name: name.to_owned(), path: inside.join(name) }).collect())
     }
 }
@@ -117,18 +116,28 @@ fn failed(reason: impl ToString) -> Decision {
     Decision::by_agent(Cause::LocalizationFailed, reason)
 }
 
-fn top(node: &Node, plan: &Plan, seat: Seat) -> PathBuf {
+pub fn top(node: &Node, plan: &Plan, seat: Seat) -> PathBuf {
     node.disks.local[seat.local.0].at(dirs::added(&plan.user, plan.container))
 }
 
-/// A copy appears whole, so one that an earlier agent made is kept.
-fn copy(from: &Path, top: &Path, to: &Path) -> io::Result<()> {
-    // The tenant can write beside it, but cannot replace what is ours.
+/// The same, as the container knows it.
+pub fn top_inside(node: &Node, plan: &Plan, seat: Seat) -> PathBuf {
+    node.disks.local[seat.local.0].path().join(dirs::added(&plan.user, plan.container))
+}
+
+/// The tenant can write beside it, but cannot replace what is ours.
+pub fn claim(top: &Path) -> io::Result<()> {
     let _ = fs::create_dir(top);
     let found = top.symlink_metadata()?;
     if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::Error::other("something of the job's own is in the way"));
     }
+    Ok(())
+}
+
+/// A copy appears whole, so one that an earlier agent made is kept.
+fn copy(from: &Path, top: &Path, to: &Path) -> io::Result<()> {
+    claim(top)?;
     let to = top.join(to);
     if to.exists() {
         return Ok(());

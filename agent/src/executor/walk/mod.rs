@@ -83,6 +83,12 @@ fn list(site: &Site, user: &UserName, walk: &Walk, agent: &Arc<Agent>) -> OsResu
             let selection = selection(Some(&site.local_dirs[..]))?;
             (work.doing("open its work directory")?, Path::new(""), selection)
         }
+        Root::Outputs(disk, container) => {
+            let path = dirs::work(user, *container).join(dirs::OUTPUTS);
+            let folder = dirs::open_beneath(site.open_local(*disk)?, &path);
+            become_tenant()?;
+            (folder.doing("open $HEDDLE_OUTPUTS")?, Path::new(""), selection(None)?)
+        }
         Root::Scratch(disk, container) => {
             let path = dirs::application(user, container.application);
             let folder = dirs::open_beneath(site.open_local(*disk)?, &path);

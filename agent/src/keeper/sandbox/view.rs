@@ -55,6 +55,8 @@ pub fn mount_all(
     }
     restore_folders(folders, &mut layers)?;
     if grants.read_only {
+        // A mount that is attached nowhere stays writable.
+        folders.disk = detach(&folders.disk)?;
         read_only::freeze_host().doing("make the node read-only")?;
     }
 

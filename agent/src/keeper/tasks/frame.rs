@@ -9,6 +9,8 @@ const VERSION: &[u8] = b"1";
 #[derive(Debug, PartialEq)]
 pub enum Message {
     Ready,
+    /// With how far it has come, if it says.
+    Progress(Option<f64>),
     Done(Done),
 }
 
@@ -65,6 +67,12 @@ fn field<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Fault> {
     Ok(field)
 }
 
+/// It only guides speculation, so a bad one is not worth a task's life.
+fn share(text: &[u8]) -> Option<f64> {
+    let share: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+    share.is_finite().then(|| share.clamp(0.0, 1.0))
+}
+
 /// Takes the first frame off `buffer`, if it is whole.
 pub fn decode(buffer: &mut Vec<u8>) -> Result<Option<Message>, Fault> {
     let Some((size, rest)) = length(buffer) else { return Ok(None) };
@@ -73,13 +81,14 @@ pub fn decode(buffer: &mut Vec<u8>) -> Result<Option<Message>, Fault> {
     }
     let Some(mut body) = rest.get(..size) else { return Ok(None) };
     let kind = field(&mut body)?;
-    let [mut version, mut ok, mut value, mut cached] = [&[][..]; 4];
+    let [mut version, mut ok, mut value, mut cached, mut fraction] = [&[][..]; 5];
     while !body.is_empty() {
         match (field(&mut body)?, field(&mut body)?) {
             (b"version", given) => version = given,
             (b"ok", given) => ok = given,
             (b"value", given) => value = given,
             (b"cached", given) => cached = given,
+            (b"fraction", given) => fraction = given,
             _ => {}
         }
     }
@@ -87,6 +96,7 @@ pub fn decode(buffer: &mut Vec<u8>) -> Result<Option<Message>, Fault> {
     let message = match kind {
         b"ready" if version == VERSION => Message::Ready,
         b"ready" => return Err(Fault::Version(shown(version))),
+        b"progress" => Message::Progress(share(fraction)),
         b"done" if ok != b"0" && ok != b"1" => return Err(Fault::Undecided),
         b"done" if value.len() > MAX_VALUE => {
             return Err(Fault::LargeValue(Bytes(value.len() as u64)));
@@ -142,6 +152,16 @@ mod tests {
             let (before, (claimed, _)) = (buffer.len(), length(&buffer).unwrap());
             let taken = if matches!(decode(&mut buffer), Ok(Some(_))) { 4 + claimed } else { 0 };
             prop_assert_eq!(buffer.len(), before - taken);
+        }
+    }
+
+    #[test]
+    fn a_fraction_is_from_zero_to_one_or_else_unknown() {
+        let cases =
+            [("0.25", Some(0.25)), ("1e-1", Some(0.1)), ("7", Some(1.0)), ("-1", Some(0.0))];
+        for (text, share) in cases.into_iter().chain(["", "NaN", "half"].map(|it| (it, None))) {
+            let mut frame = encode("progress", [("fraction", text.as_bytes())]);
+            assert_eq!(decode(&mut frame), Ok(Some(Message::Progress(share))), "{text}");
         }
     }
 

@@ -6,8 +6,10 @@ mod ends;
 mod frame;
 mod growth;
 mod history;
+mod outlets;
 mod outputs;
 mod premises;
+mod pulse;
 mod queue;
 mod scratch;
 mod turn;
@@ -29,7 +31,7 @@ use crate::{
     error::OsResult,
     ipc::{
         keeper::{Decision, Outcome, Report, TaskJob},
-        tasks::{Batch, Bulk, Job, News, Session, Warm},
+        tasks::{Batch, Bulk, Job, Loss, News, Session, Warm},
     },
 };
 
@@ -48,6 +50,8 @@ pub struct Series<'a> {
     recalled: Option<Session>,
     last_job: Option<Rc<Job>>,
     born: Timestamp,
+    /// When its last task ended.
+    idle_since: Option<Timestamp>,
     /// Of all its tasks.
     peak: Bytes,
 }
@@ -76,6 +80,7 @@ impl<'a> Series<'a> {
             recalled: None,
             last_job: None,
             born: Timestamp::now(),
+            idle_since: None,
             peak: Bytes(0),
         };
         series.assign(0, first);
@@ -97,11 +102,12 @@ impl<'a> Series<'a> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.ends.due
+        let pulse = self.turn.as_ref().and_then(|turn| turn.pulse.as_ref()?.deadline());
+        self.ends.due.into_iter().chain(pulse).min()
     }
 
     pub fn bulk(&self) -> Option<Bulk> {
-        self.turn.as_ref()?.bulk()
+        self.turn.as_ref()?.bulk.clone()
     }
 
     pub fn assign(&mut self, accepted: u64, batch: Option<Batch>) {
@@ -134,7 +140,8 @@ impl<'a> Series<'a> {
         if let Some(bulk) = self.bulk().filter(|_| ward.outcome.decision.as_ref() != Some(decision))
         {
             ward.outcome.decision.get_or_insert(decision.clone());
-            self.deposited(ward, bulk.number, Err("it was killed meanwhile".into()));
+            let loss = if bulk.globs.is_empty() { Loss::Partitions } else { Loss::Results };
+            self.deposited(ward, bulk.number, Err(loss("it was killed meanwhile".into())));
         }
     }
 
@@ -164,6 +171,10 @@ impl<'a> Series<'a> {
     }
 
     pub fn report(&mut self, link: &mut Link) {
+        // One that finds the agent busy is not missed, since another follows.
+        if let Some(beat) = self.turn.as_mut().and_then(Turn::beat).filter(|_| link.has_room()) {
+            link.send(&Report::Beat(beat));
+        }
         if !self.ends.is_due(self.queue.len()) && self.recalled.is_none() {
             return;
         }

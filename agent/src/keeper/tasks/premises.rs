@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, Stat, fstat, openat, statat, unlinkat};
 
 use super::{
     history::Left,
+    outlets::{Outlets, Sealed},
     outputs::{Collected, Outputs},
     scratch::{Fixture, Scratch, Stamp, stamp},
 };
@@ -26,6 +27,7 @@ use crate::{
         tasks::{Inline, Job, Task},
     },
     keeper::{Site, Tenant, folders::Home},
+    parcel::Consignment,
     sys::ipc,
 };
 
@@ -41,6 +43,7 @@ pub struct Premises<'a> {
     job: Option<(ApplicationId, String)>,
     pub secrets: Vec<PathBuf>,
     outputs: Outputs<'a>,
+    outlets: Outlets<'a>,
     /// The present task's own files, and how each was when it was made.
     inputs: Vec<(OsString, Stat)>,
     /// Added files that the tenant could alter, as it can when it runs the node.
@@ -87,6 +90,7 @@ impl<'a> Premises<'a> {
             job: None,
             secrets: Vec::new(),
             outputs: Outputs::new(site, home),
+            outlets: Outlets::new(site, tenant, home),
             inputs: Vec::new(),
             exposed: Vec::new(),
         })
@@ -110,6 +114,7 @@ impl<'a> Premises<'a> {
             self.change_job(job, has_worker)?;
         }
         self.outputs.want(job.globs(task)).map_err(Refusal::setup)?;
+        self.outlets.prepare(job.outlets(), &mut self.work)?;
         self.inputs.clear();
         let Self { work, inputs, .. } = self;
         let mut put = || -> OsResult<()> {
@@ -149,6 +154,10 @@ impl<'a> Premises<'a> {
         Ok(())
     }
 
+    pub fn seal(&mut self, consignment: &Consignment) -> Result<Sealed, String> {
+        self.outlets.seal(consignment)
+    }
+
     pub fn collect(&mut self) -> Collected {
         let Self { outputs, work, inputs, .. } = self;
         if outputs.wants_none() {
@@ -162,7 +171,10 @@ impl<'a> Premises<'a> {
     }
 
     /// Empties the work directory if that takes no walk, so that the agent can remove it unaided.
-    pub fn vacate(&self) {
+    pub fn vacate(&mut self) {
+        if !self.site.keeps_work_dirs {
+            self.outlets.remove_if_empty();
+        }
         let names = self.work.fixtures.keys().chain(self.inputs.iter().map(|(name, _)| name));
         let remove = |name: &OsString| {
             let flags = if name == dirs::TMP { AtFlags::REMOVEDIR } else { AtFlags::empty() };
@@ -174,6 +186,7 @@ impl<'a> Premises<'a> {
     }
 
     pub fn clean(&mut self, left: &mut Left) {
+        self.outlets.clean(&mut self.work);
         let Self { work, others, inputs, outputs, .. } = self;
         let is_expected =
             |name: &OsStr| inputs.iter().any(|(input, _)| input == name) || outputs.may_hold(name);

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashSet, VecDeque},
+    os::unix::ffi::OsStrExt,
     rc::Rc,
 };
 
@@ -81,7 +82,7 @@ pub fn command(job: &Job, task: &Task, fixed: &[ByteBuf]) -> Program {
     };
     let own = [
         format!("HEDDLE_JOB={}", job.id).into_bytes(),
-        format!("HEDDLE_TASK_INDEX={}", task.index).into_bytes(),
+        format!("HEDDLE_TASK_INDEX={}", job.place_of(task)).into_bytes(),
         format!("HEDDLE_ATTEMPT={}", task.attempt).into_bytes(),
         [b"HEDDLE_ITEM=", &task.item[..]].concat(),
     ];
@@ -90,6 +91,9 @@ pub fn command(job: &Job, task: &Task, fixed: &[ByteBuf]) -> Program {
     let mut program = Program { command, environment };
     fixed.iter().for_each(|variable| program.fix(variable));
     own.iter().for_each(|variable| program.fix(variable));
+    if let Some(inputs) = &task.inputs {
+        program.fix(&[b"HEDDLE_INPUTS=", inputs.path.as_os_str().as_bytes()].concat());
+    }
     program
 }
 
@@ -112,10 +116,21 @@ mod tests {
             secrets: Vec::new(),
             names: Vec::new(),
             added: Vec::new(),
+            session: None,
+            silence: None,
+            wiring: None,
         };
         let task = |&index| {
             let item = ByteBuf::from("x {}");
-            Task { index, attempt: 1, item, inline: vec![], added: vec![], setback: None }
+            Task {
+                index,
+                attempt: 1,
+                item,
+                inline: vec![],
+                added: vec![],
+                setback: None,
+                inputs: None,
+            }
         };
         Batch { job, tasks: indexes.iter().map(task).collect() }
     }

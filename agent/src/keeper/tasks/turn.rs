@@ -1,6 +1,6 @@
 //! One task's turn: its start, its end, its results, and whether the container may go on.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Instant};
 
 use heddle_proto::{
     Bytes, Cause, Timestamp,
@@ -8,11 +8,14 @@ use heddle_proto::{
     text, v1,
 };
 
-use super::{Series, frame::Done, history::Left, outputs::Collected, queue, worker::Heard};
+use super::{
+    Series, frame::Done, history::Left, outlets::Sealed, outputs::Collected, pulse::Pulse, queue,
+    worker::Heard,
+};
 use crate::{
     ipc::{
         keeper::{Decision, Unstarted},
-        tasks::{Bulk, Job, Task},
+        tasks::{Beat, Bulk, Job, Loss, Task},
     },
     keeper::ward::Ward,
 };
@@ -20,6 +23,10 @@ use crate::{
 pub struct Turn {
     pub job: Rc<Job>,
     pub task: Task,
+    /// While it runs, if anyone cares how it gets on.
+    pub pulse: Option<Pulse>,
+    /// What the agent is storing.
+    pub bulk: Option<Bulk>,
     stage: Stage,
     end: v1::TaskEnd,
     left: Left,
@@ -32,14 +39,14 @@ enum Stage {
     Running,
     /// It could not be started.
     Refused,
-    /// The agent is sending its results.
+    /// The agent is storing what it made.
     Depositing,
 }
 
 impl Turn {
-    pub fn bulk(&self) -> Option<Bulk> {
-        (self.stage == Stage::Depositing)
-            .then(|| Bulk { number: self.end.number, globs: self.job.globs(&self.task) })
+    pub fn beat(&mut self) -> Option<Beat> {
+        let (running, progress) = self.pulse.as_mut()?.beat(Instant::now())?;
+        Some(Beat { task: (self.job.id, self.task.index, self.task.attempt), running, progress })
     }
 }
 
@@ -47,21 +54,33 @@ fn failure(by: Decider, rule: String) -> Decision {
     Decision { cause: Cause::Exited, by, rule, at: Timestamp::now() }
 }
 
+fn partitions_lost(reason: &str) -> Decision {
+    failure(Decider::Agent, format!("its partitions could not be kept: {reason}"))
+}
+
 impl Series<'_> {
     pub(super) fn begin(&mut self, ward: &mut Ward, job: Rc<Job>, task: Task) {
         let id =
             v1::AttemptId { job: job.id.to_string(), index: task.index, attempt: task.attempt };
         let (number, started_micros) = (self.history.tasks.count + 1, Timestamp::now().0);
-        let end = v1::TaskEnd { id: Some(id), number, started_micros, ..Default::default() };
+        let mut end = v1::TaskEnd { id: Some(id), number, started_micros, ..Default::default() };
+        if let Some(inputs) = &task.inputs {
+            // What was fetched while the last task ran kept nobody waiting.
+            let idle =
+                self.idle_since.map_or(inputs.took, |at| Timestamp(started_micros).since(at));
+            end.fetch_micros = inputs.took.min(idle).as_micros() as u64;
+            end.input_bytes = inputs.size.0;
+        }
         ward.set_timeout(job.timeout);
-        self.turn = Some(Turn { job, task, stage: Stage::Waiting, end, left: Left::default() });
+        let (stage, left) = (Stage::Waiting, Left::default());
+        self.turn = Some(Turn { job, task, pulse: None, bulk: None, stage, end, left });
         if self.worker.as_ref().is_none_or(|worker| worker.is_ready()) {
             self.start(ward);
         }
     }
 
     fn start(&mut self, ward: &mut Ward) {
-        let Some(Turn { job, task, stage, end, .. }) = &mut self.turn else { return };
+        let Some(Turn { job, task, pulse, stage, end, .. }) = &mut self.turn else { return };
         let last = self.last_job.replace(Rc::clone(job));
         let furnished = match task.setback.take() {
             Some(setback) => Err(*setback),
@@ -81,7 +100,10 @@ impl Series<'_> {
                 Ok(())
             }
         });
-        let Err(setback) = started else { return };
+        let Err(setback) = started else {
+            let silence = job.silence.filter(|_| self.worker.is_some());
+            return *pulse = Pulse::start(job.wiring.is_some(), silence);
+        };
         *stage = Stage::Refused;
         let decision = match setback {
             Unstarted::Decided(decision) => decision,
@@ -104,7 +126,7 @@ impl Series<'_> {
         let stage = |series: &Self| series.turn.as_ref().map(|turn| turn.stage);
         // A worker's last words may come with its death.
         let mut listens = has_spoken || ward.is_empty();
-        self.worker.iter_mut().for_each(|worker| worker.flush());
+        self.worker.iter_mut().for_each(|worker| worker.attend());
         while listens {
             let has_task = stage(self) == Some(Stage::Running);
             match self.worker.as_mut().and_then(|worker| worker.hear(ward, has_task)) {
@@ -113,9 +135,16 @@ impl Series<'_> {
                     self.premises.adopt_contents();
                     self.start(ward);
                 }
+                Some(Heard::Progress(share)) => {
+                    self.pulse().into_iter().for_each(|pulse| pulse.hear(share, Instant::now()));
+                }
                 Some(Heard::Done(done)) => self.on_done(ward, done),
                 None => listens = false,
             }
+        }
+        if let Some(silence) = self.pulse().and_then(|pulse| pulse.lapse(Instant::now())) {
+            let rule = format!("its worker reported nothing for {silence}");
+            ward.kill(Decision::by_agent(Cause::Timeout, rule), false);
         }
         let Some(stage) = stage(self).filter(|&it| it != Stage::Depositing && ward.is_empty())
         else {
@@ -132,9 +161,13 @@ impl Series<'_> {
         self.close(ward, false);
     }
 
+    fn pulse(&mut self) -> Option<&mut Pulse> {
+        self.turn.as_mut()?.pulse.as_mut()
+    }
+
     fn on_done(&mut self, ward: &mut Ward, done: Done) {
         let (Some(turn), Some(worker)) = (&mut self.turn, &mut self.worker) else { return };
-        turn.end.value = done.value;
+        (turn.end.value, turn.pulse) = (done.value, None);
         if !done.ok {
             let rule = "its worker reported that the task failed";
             return self.fail(ward, failure(Decider::Program, rule.into()));
@@ -146,7 +179,10 @@ impl Series<'_> {
 
     /// Takes the task's figures and its results.
     fn close(&mut self, ward: &mut Ward, seems_well: bool) {
-        let Some(Turn { end, left, stage, .. }) = &mut self.turn else { return };
+        let Some(Turn { job, task, pulse, bulk, end, left, stage }) = &mut self.turn else {
+            return;
+        };
+        *pulse = None;
         let usage = ward.usage();
         if seems_well && usage.is_condemned && !ward.is_empty() {
             // The worker is being killed for what this task did.
@@ -162,11 +198,26 @@ impl Series<'_> {
         }
         let has_run = *stage == Stage::Running && ward.outcome.refusal.is_none();
         let collected = if has_run { self.premises.collect() } else { Collected::None };
-        let is_bulk = matches!(collected, Collected::TooLarge);
+        let mut rest = Bulk { number: end.number, globs: Vec::new(), partitions: None };
         match collected {
             Collected::Inline(archive) => end.results = archive,
-            Collected::TooLarge => *stage = Stage::Depositing,
+            Collected::TooLarge => rest.globs = job.globs(task),
             Collected::None => {}
+        }
+        let mut fault = None;
+        if let Some(consignment) = job.consignment(task).filter(|_| !end.failed) {
+            match self.premises.seal(&consignment) {
+                Ok(Sealed::Stored(size)) => end.output_bytes = size.0,
+                Ok(Sealed::TooLarge) => rest.partitions = Some(consignment),
+                Err(reason) => (end.failed, fault) = (true, Some(reason)),
+            }
+        }
+        let is_bulk = !rest.globs.is_empty() || rest.partitions.is_some();
+        if is_bulk {
+            (*stage, *bulk) = (Stage::Depositing, Some(rest));
+        }
+        if let Some(reason) = fault {
+            self.fail(ward, partitions_lost(&reason));
         }
         // The agent's kill may be on its way, and must not meet the next task.
         let over_virtual = self.terms.virtual_limit.is_some_and(|it| ward.gauge.widest > it);
@@ -178,16 +229,24 @@ impl Series<'_> {
         }
     }
 
-    pub fn deposited(&mut self, ward: &mut Ward, number: u64, result: Result<(), String>) {
-        let is_meant = |turn: &&mut Turn| turn.bulk().is_some_and(|bulk| bulk.number == number);
+    pub fn deposited(&mut self, ward: &mut Ward, number: u64, result: Result<Bytes, Loss>) {
+        let is_meant = |turn: &&mut Turn| turn.bulk.is_some() && turn.end.number == number;
         let Some(turn) = self.turn.as_mut().filter(is_meant) else { return };
-        turn.end.results_deposited = result.is_ok();
-        if let Err(reason) = result {
-            let rule = format!("its results could not be kept: {reason}");
-            ward.outcome.results_lost = Some(reason);
-            if !std::mem::replace(&mut turn.end.failed, true) {
-                self.fail(ward, failure(Decider::Agent, rule));
+        let has_results = turn.bulk.as_ref().is_some_and(|bulk| !bulk.globs.is_empty());
+        turn.end.results_deposited = has_results && !matches!(result, Err(Loss::Results(_)));
+        let decision = match result {
+            Ok(size) => {
+                turn.end.output_bytes += size.0;
+                return self.finish(ward);
             }
+            Err(Loss::Partitions(reason)) => partitions_lost(&reason),
+            Err(Loss::Results(reason)) => {
+                let reason = ward.outcome.results_lost.insert(reason);
+                failure(Decider::Agent, format!("its results could not be kept: {reason}"))
+            }
+        };
+        if !std::mem::replace(&mut turn.end.failed, true) {
+            self.fail(ward, decision);
         }
         self.finish(ward);
     }
@@ -228,6 +287,6 @@ impl Series<'_> {
         if !self.ends.push(&end) {
             self.retire("it held too many results that the scheduler had not accepted".into());
         }
-        self.last_job = Some(job);
+        (self.last_job, self.idle_since) = (Some(job), Some(Timestamp(end.ended_micros)));
     }
 }

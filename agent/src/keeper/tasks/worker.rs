@@ -32,6 +32,8 @@ use crate::{
 
 /// A worker that is exiting closes its pipe a little before it ends.
 const SILENCE: Duration = Duration::from_secs(5);
+/// In a row, so that a worker that reports without pause cannot keep us from our watch.
+const MAX_READS: usize = 4;
 
 pub struct Worker<'a> {
     to: Input,
@@ -42,6 +44,8 @@ pub struct Worker<'a> {
     /// `None` once we no longer listen.
     from: Option<PipeReader>,
     heard: Vec<u8>,
+    /// How often the pipe may still be read before we next sleep.
+    reads: usize,
     its_ends: Vec<OwnedFd>,
     is_ready: bool,
     growth: Growth<'a>,
@@ -49,6 +53,7 @@ pub struct Worker<'a> {
 
 pub enum Heard {
     Ready,
+    Progress(Option<f64>),
     Done(Done),
 }
 
@@ -65,6 +70,7 @@ impl<'a> Worker<'a> {
             sent: 0,
             from: Some(from),
             heard: Vec::new(),
+            reads: 0,
             is_ready: false,
             growth: Growth::new(tenant, limit, max_pids),
         })
@@ -86,7 +92,9 @@ impl<'a> Worker<'a> {
         self.is_ready
     }
 
-    pub fn flush(&mut self) {
+    /// For each time that we wake.
+    pub fn attend(&mut self) {
+        self.reads = MAX_READS;
         if self.to.waiting_on().is_some() {
             self.to.write();
         }
@@ -103,9 +111,11 @@ impl<'a> Worker<'a> {
         let changed = match last.filter(|last| last.id == job.id) {
             Some(last) if last.vertex == job.vertex => "none",
             Some(_) => "vertex",
+            None if last.is_some_and(|last| last.session != job.session) => "session",
             None => "dag",
         };
-        let numbers = [job.id.to_string(), task.index.to_string(), task.attempt.to_string()];
+        let numbers =
+            [job.id.to_string(), job.place_of(task).to_string(), task.attempt.to_string()];
         let fields = [
             ("job", numbers[0].as_bytes()),
             ("vertex", job.vertex.as_bytes()),
@@ -116,7 +126,10 @@ impl<'a> Worker<'a> {
         ];
         let files = files.iter().map(|path| ("file", path.as_os_str().as_bytes()));
         let secrets = secrets.iter().map(|path| ("secret", path.as_os_str().as_bytes()));
-        let frame = frame::encode("task", fields.into_iter().chain(files).chain(secrets));
+        let wiring = wiring_fields(job, task);
+        let wiring = wiring.iter().map(|(name, value)| (*name, &value[..]));
+        let frame =
+            frame::encode("task", fields.into_iter().chain(files).chain(secrets).chain(wiring));
         if frame.len() - 4 > frame::MAX_BODY {
             return Err(Refusal::setup("the task does not fit a worker's frame of 4 MiB"));
         }
@@ -153,6 +166,7 @@ impl<'a> Worker<'a> {
                 self.growth.accept_all();
                 return Some(Heard::Ready);
             }
+            Ok(Message::Progress(share)) => return Some(Heard::Progress(share)),
             Ok(Message::Done(done)) if has_task => {
                 self.sent = 0;
                 return Some(Heard::Done(done));
@@ -174,6 +188,10 @@ impl<'a> Worker<'a> {
             if let Some(message) = frame::decode(&mut self.heard)? {
                 return Ok(Some(message));
             }
+            if self.reads == 0 && !ward.is_empty() {
+                break;
+            }
+            self.reads = self.reads.saturating_sub(1);
             self.heard.reserve(16 << 10);
             match rustix::io::read(pipe, spare_capacity(&mut self.heard)) {
                 Ok(1..) => {}
@@ -190,10 +208,27 @@ impl<'a> Worker<'a> {
 
     /// Notes what a task has left in it. Returns a lower bound on the memory that it now holds.
     pub fn inspect(&mut self, ward: &mut Ward, cached: bool, left: &mut Left) -> Bytes {
-        if !self.heard.is_empty() {
+        // Another of its threads may have been reporting as the task ended.
+        let mut next = || frame::decode(&mut self.heard);
+        let last = std::iter::repeat_with(&mut next)
+            .find(|it| !matches!(it, Ok(Some(Message::Progress(_)))));
+        if last != Some(Ok(None)) || !self.heard.is_empty() {
             left.note_lasting("stray bytes on the worker's descriptor 4".into());
             self.heard.clear();
         }
         self.growth.inspect(ward, cached, left)
     }
+}
+
+fn wiring_fields(job: &Job, task: &Task) -> Vec<(&'static str, Vec<u8>)> {
+    let Some(wiring) = &job.wiring else { return Vec::new() };
+    let path = |path: &PathBuf| path.as_os_str().as_bytes().to_vec();
+    let mut fields = vec![("count", wiring.tasks.to_string().into())];
+    fields.extend(task.inputs.as_ref().map(|inputs| ("inputs", path(&inputs.path))));
+    fields.extend((!wiring.outlets.is_empty()).then(|| ("outputs", path(&wiring.outputs))));
+    for outlet in &wiring.outlets {
+        let Some(count) = outlet.scattered else { continue };
+        fields.push(("partitions", format!("{}={count}", outlet.consumer).into()));
+    }
+    fields
 }

@@ -36,6 +36,16 @@ pub struct Tenant {
     _loan: Option<Loan>,
 }
 
+fn with_file_ids<T>(uid: Uid, gid: Gid, action: impl FnOnce() -> T) -> nix::Result<T> {
+    let (own_gid, own_uid) = (setfsgid(gid), setfsuid(uid));
+    // These calls cannot report an error, but each returns the value that was in force.
+    let taken = (setfsgid(gid), setfsuid(uid)) == (gid, uid);
+    let result = taken.then(action);
+    setfsuid(own_uid);
+    setfsgid(own_gid);
+    result.ok_or(nix::Error::EPERM)
+}
+
 /// How the node would take a user in.
 pub enum Admission {
     As(Tenant),
@@ -112,13 +122,13 @@ impl Tenant {
     pub fn with_file_rights<T>(&self, action: impl FnOnce() -> T) -> OsResult<T> {
         let Some(groups) = &self.groups else { return Ok(action()) };
         set_thread_groups(groups).doing("take the tenant's groups")?;
-        let (gid, uid) = (setfsgid(self.gid), setfsuid(self.uid));
-        // These calls cannot report an error, but each returns the value that was in force.
-        let taken = (setfsgid(self.gid), setfsuid(self.uid)) == (self.gid, self.uid);
-        let result = taken.then(action);
-        setfsuid(uid);
-        setfsgid(gid);
-        result.ok_or(nix::Error::EPERM).doing("take the tenant's rights to files")
+        with_file_ids(self.uid, self.gid, action).doing("take the tenant's rights to files")
+    }
+
+    /// Runs `action` so that the files which it makes are the agent's.
+    pub fn with_agents_rights<T>(&self, site: &Site, action: impl FnOnce() -> T) -> OsResult<T> {
+        let (Some(_), id) = (&self.groups, site.rules.agent_uid) else { return Ok(action()) };
+        with_file_ids(id.into(), id.into(), action).doing("take the agent's rights to files")
     }
 
     /// For a child that shares our memory: it neither allocates nor locks. Root stays the saved uid,

@@ -75,7 +75,10 @@ impl Cache {
             verifications: Shares::new(1),
             settings,
         });
-        Ok(Arc::new(Self { inner, workers: Workers::start().doing("start the cache's threads")? }))
+        Ok(Arc::new(Self {
+            inner,
+            workers: Workers::start("heddle-cache").doing("start the cache's threads")?,
+        }))
     }
 
     /// Takes up a lease that an adopted container held under an earlier agent.
