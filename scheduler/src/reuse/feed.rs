@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use heddle_proto::{ApplicationId, ContainerId, v1};
+use heddle_proto::{ApplicationId, ContainerId, Span, v1};
 use prost::Message;
 
 use super::{
     Action, Pool, Timer,
+    job::AttemptState,
     matching::RequestId,
     warm::{Handed, Life, Link},
 };
@@ -16,6 +17,8 @@ const MAX_QUEUED_BYTES: usize = 1 << 20;
 const MAX_UNACKNOWLEDGED: usize = 1 << 20;
 /// With no container idle, a queued task is recalled after this many times `queue_ahead`.
 const PATIENCE: u32 = 8;
+/// How long a graph's worker may report nothing, unless its vertex says.
+const SILENCE: Span = Span::secs(300);
 
 impl Pool {
     /// A container that has just been matched gets one task, so that every other can have one too.
@@ -54,14 +57,17 @@ impl Pool {
         let request =
             warm.request.filter(|_| warm.life == Life::Usable && warm.link == Link::Open)?;
         let (job, lane) = *self.lanes.get(&request)?;
-        let job = self.jobs.get(&job)?;
-        let (depth, held) = (job.depth(self.matcher.settings.queue_ahead.0), warm.queue.len());
-        let has_slot = job.engaged.contains_key(&id) || (held == 0 && job.free_slots() > 0);
+        let job = self.jobs.get(&job).filter(|job| job.may_go_on(lane))?;
+        let (vertex, held) = (&job.vertices[lane.vertex], warm.queue.len());
+        // Whatever is queued on a node that is lost may have started, which some jobs pay for.
+        let ahead = self.matcher.settings.queue_ahead.0;
+        let depth = if job.plan.options.never_rerun { 1 } else { vertex.pace.depth(ahead) };
+        let has_slot = vertex.engaged.contains_key(&id) || (held == 0 && vertex.free_slots() > 0);
         if held > depth / 2 || !has_slot || self.matcher.has_rival(id, request) {
             return None;
         }
         // Towards the end, each takes less, so that they finish together.
-        let share = job.book.waiting_in(lane).div_ceil(job.engaged.len() as u64 + 1);
+        let share = vertex.queue.count(lane).div_ceil(vertex.engaged.len() as u64 + 1);
         self.hand_out(id, request, share.min(warm.allowance()).min((depth - held) as u64))
     }
 
@@ -69,39 +75,46 @@ impl Pool {
         let (job_id, lane) = *self.lanes.get(&request)?;
         self.job(job_id)?;
         let (job, warm) = (self.jobs.get_mut(&job_id)?, self.containers.get_mut(&id)?);
-        let mut bytes: usize = warm.queue.iter().map(|it| it.attempt.task.encoded_len()).sum();
+        let mut bytes: usize = warm.queue.iter().map(|it| it.bytes).sum();
         let mut tasks = Vec::new();
         while (tasks.len() as u64) < most
             && bytes < MAX_QUEUED_BYTES
-            && let Some(attempt) = job.book.take_next(lane)
+            && let Some(attempt) = job.take_next(lane, &warm.node)
         {
-            let (index, task) = (attempt.index, attempt.task.clone());
+            let (index, task) = (attempt.index, job.body(attempt.index));
             if job.plan.options.never_rerun {
                 self.actions.push(Action::Handed { job: job_id, index, container: id });
             }
-            bytes += task.encoded_len();
+            let size = task.encoded_len();
+            bytes += size;
             tasks.push(v1::AssignedTask { index, attempt: attempt.number, task: Some(task) });
-            warm.queue.push_back(Handed { job: job_id, attempt, at: self.now });
+            warm.queue.push_back(Handed { job: job_id, attempt, bytes: size, at: self.now });
         }
         if tasks.is_empty() {
             return None;
         }
-        *job.engaged.entry(id).or_default() += tasks.len();
-        warm.unacknowledged = 0;
+        let wiring = job.wiring(lane.vertex);
+        let vertex = &mut job.vertices[lane.vertex];
+        *vertex.engaged.entry(id).or_default() += tasks.len();
+        (vertex.hungry_since, warm.unacknowledged) = (None, 0);
+        let silence = vertex.options.silence_micros.unwrap_or(SILENCE.as_micros());
         let assign = v1::Assign {
             container: id.to_string(),
             job: job_id.to_string(),
-            vertex: String::new(),
-            spec: Some((*job.plan.spec).clone()),
+            session: job.plan.options.session.clone(),
+            vertex: vertex.options.name.clone(),
+            spec: Some((*vertex.shape.spec).clone()),
             tasks,
             accepted: warm.accepted,
+            wiring,
+            silence_micros: if vertex.options.worker { silence } else { 0 },
         };
         self.actions.push(if std::mem::replace(&mut warm.launched, true) {
             Action::Assign(id, assign)
         } else {
-            job.book.progress.containers += 1;
-            warm.max_tasks = job.plan.options.tasks_per_container;
-            let (spec, max_tasks) = (job.launch_spec(warm.size).into(), warm.max_tasks);
+            job.progress.containers += 1;
+            warm.max_tasks = vertex.options.tasks_per_container;
+            let (spec, max_tasks) = (vertex.launch_spec(warm.size).into(), warm.max_tasks);
             Action::Launch { container: id, spec, max_tasks, first: assign }
         });
         self.stirred.insert(id);
@@ -134,26 +147,35 @@ impl Pool {
         }
         let at = self.now;
         let job = self.job(job_id)?;
-        let attempt = job.book.take(index)?;
-        if number.is_some_and(|number| number != attempt.number) {
-            job.book.put_back(attempt);
-            return None;
-        }
-        *job.engaged.entry(id).or_default() += 1;
+        let attempt = job.claim(index, number)?;
+        *job.vertices[attempt.vertex].engaged.entry(id).or_default() += 1;
+        let handed = Handed { job: job_id, attempt, bytes: job.body(index).encoded_len(), at };
         self.matcher.withhold(id, None);
-        self.containers.get_mut(&id)?.queue.push_front(Handed { job: job_id, attempt, at });
+        self.containers.get_mut(&id)?.queue.push_front(handed);
         Some(0)
     }
 
-    /// Takes a task from a container's queue. It must then go back to its job's book.
+    /// Takes a task from a container's queue. It must then go back to its job.
     pub(super) fn unqueue(&mut self, id: ContainerId, position: usize) -> Option<Handed> {
         let handed = self.containers.get_mut(&id)?.queue.remove(position)?;
-        let engaged = &mut self.job(handed.job)?.engaged;
+        let engaged = &mut self.job(handed.job)?.vertices[handed.attempt.vertex].engaged;
         match engaged.get_mut(&id) {
             Some(count @ 2..) => *count -= 1,
             _ => _ = engaged.remove(&id),
         }
         Some(handed)
+    }
+
+    /// The container that has an attempt of a task, and where in its queue.
+    pub(super) fn holder_of(
+        &self,
+        job: ApplicationId,
+        vertex: usize,
+        index: u64,
+    ) -> Option<(ContainerId, usize)> {
+        let is_it = |handed: &Handed| (handed.job, handed.attempt.index) == (job, index);
+        let mut engaged = self.jobs.get(&job)?.vertices[vertex].engaged.keys();
+        engaged.find_map(|id| Some((*id, self.containers[id].queue.iter().position(is_it)?)))
     }
 
     fn watch(&mut self, id: ContainerId) -> Option<()> {
@@ -168,10 +190,11 @@ impl Pool {
         let Some(warm) = self.containers.get_mut(&id) else { return };
         warm.watched = false;
         let Some(next) = warm.queue.get(1).filter(|_| warm.link == Link::Open) else { return };
-        let has_slot = self.jobs.get(&next.job).is_some_and(|job| job.free_slots() > 0);
+        let (job, at) = (next.job, next.attempt.vertex);
+        let has_slot = self.jobs.get(&job).is_some_and(|job| job.vertices[at].free_slots() > 0);
         let patience = if has_slot && self.matcher.any_idle().is_some() { 1 } else { PATIENCE };
         if self.now.saturating_sub(next.at) / patience >= self.matcher.settings.queue_ahead.0 {
-            self.recalls.insert(id, next.job);
+            self.recalls.insert(id, (job, at));
             self.recall(id);
         } else {
             self.watch(id);
@@ -191,6 +214,17 @@ impl Pool {
             warm.life = Life::Stopped;
             self.actions.push(Action::Release(id, reason));
         }
+    }
+
+    /// Unlike a release, this does not wait for the task in hand.
+    pub(super) fn kill(&mut self, id: ContainerId, reason: String) {
+        self.matcher.forget(id);
+        let Some(warm) = self.containers.get_mut(&id) else { return };
+        warm.queue.iter_mut().take(1).for_each(|it| it.attempt.state = AttemptState::Stopping);
+        if !matches!(warm.life, Life::Failed(_)) {
+            warm.life = Life::Stopped;
+        }
+        self.actions.push(Action::Kill(id, reason));
     }
 
     pub(super) fn release_idle(&mut self, reason: &str) {

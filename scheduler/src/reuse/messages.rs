@@ -4,6 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use heddle_proto::{ApplicationId, Bytes, ContainerId, NodeName, Resources, v1};
 
+use super::matching::Policy;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Site {
     pub node: NodeName,
@@ -12,7 +14,7 @@ pub struct Site {
 
 #[derive(Clone, Debug, Default)]
 pub struct Session {
-    pub min_held: usize,
+    pub policy: Policy,
     /// `None` leaves it to the settings.
     pub timeout: Option<Duration>,
     /// As it was last stored.
@@ -23,8 +25,17 @@ pub struct Session {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub id: ApplicationId,
-    pub spec: Arc<v1::ContainerSpec>,
     pub options: v1::JobOptions,
+    /// One for each of the options' vertices. If those are none, one for the job as a whole.
+    pub shapes: Vec<Shape>,
+    /// Larger is more urgent.
+    pub priority: i32,
+}
+
+/// What a vertex's tasks run, and in what.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub spec: Arc<v1::ContainerSpec>,
     /// Zero stands for the default.
     pub asked: Resources,
     /// After defaults and rounding.
@@ -32,8 +43,17 @@ pub struct Plan {
     pub place: v1::Place,
     /// The racks of the nodes that it prefers.
     pub near: Vec<String>,
-    /// Larger is more urgent.
-    pub priority: i32,
+}
+
+/// What a pool knows of the cluster around it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Survey {
+    /// How many nodes take work.
+    pub nodes: usize,
+    /// How much more it could be granted now. Only a pool that has graphs looks at this.
+    pub headroom: Resources,
+    /// The time of day at which its clock read zero.
+    pub epoch_micros: u64,
 }
 
 /// What the store kept of a live job, each part in the order that it was written.
@@ -78,6 +98,8 @@ pub enum Action {
     Release(ContainerId, String),
     /// End a container at once, because it runs a task of a job that has ended.
     Abandon(ContainerId),
+    /// End a container at once, for this reason, with the cause `master_request`.
+    Kill(ContainerId, String),
     /// Whether a container is now without a task. It is granted as one that is not.
     Idle(ContainerId, bool),
     /// To be stored: a task that must never be rerun is about to go out.
@@ -115,4 +137,8 @@ pub enum TaskRefusal {
     Range,
     #[error("the job already has {0} of waiting tasks: send these again when some have run")]
     Full(Bytes),
+    #[error("the job's vertices have {0} tasks together: add exactly as many, and then close it")]
+    Count(u64),
+    #[error("a graph's items may take {0}, twice reuse.max_waiting_size: put them in files")]
+    TooLarge(Bytes),
 }

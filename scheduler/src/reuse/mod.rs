@@ -3,19 +3,23 @@
 //! A [`Pool`] is a master like any other. There is one for each session, and for each job without
 //! one, so a container never passes between users. It is told what happens, and [`Pool::settle`]
 //! answers with what to do. `matching` pairs requests with containers and holds idle ones, `job`
-//! keeps the book of a job's tasks, and the rest joins the two.
+//! has the state of a job's vertices and tasks, and the rest joins the two.
 
 mod feed;
+mod graphs;
 mod job;
 mod jobs;
 mod matching;
 mod messages;
 mod news;
+mod recycle;
+mod review;
 mod settings;
 mod signature;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod wants;
 mod warm;
 
 use std::{
@@ -26,8 +30,9 @@ use std::{
 use heddle_proto::{ApplicationId, ContainerId, Span};
 
 use job::{Job, Lane};
+pub use matching::Policy;
 use matching::{Matcher, Move, RequestId};
-pub use messages::{Action, History, Plan, Session, Site, Survivor, TaskRefusal};
+pub use messages::{Action, History, Plan, Session, Shape, Site, Survey, Survivor, TaskRefusal};
 pub use settings::Settings;
 use warm::Warm;
 
@@ -44,12 +49,13 @@ pub struct Pool {
     /// Jobs whose requests may be out of date, and those whose results and progress may be.
     stale: BTreeSet<ApplicationId>,
     unshown: BTreeSet<ApplicationId>,
-    /// Containers whose backed-up queue was recalled. Each keeps its job's slot until it answers.
-    recalls: BTreeMap<ContainerId, ApplicationId>,
+    /// Containers whose backed-up queue was recalled. Each keeps its vertex's slot until it answers.
+    recalls: BTreeMap<ContainerId, (ApplicationId, usize)>,
     /// Containers that may have become idle or busy.
     stirred: BTreeSet<ContainerId>,
     timers: BTreeSet<(Duration, Timer)>,
     jobless_since: Option<Duration>,
+    survey: Survey,
     now: Duration,
     actions: Vec<Action>,
 }
@@ -60,15 +66,17 @@ enum Timer {
     Watch(ContainerId),
     /// Let the job try the nodes that it avoids.
     Pardon(ApplicationId),
+    /// Look for a graph's stragglers and starving vertices.
+    Review(ApplicationId),
 }
 
 impl Pool {
     /// Times are on any clock that never goes back.
     pub fn new(settings: Settings, session: Option<Session>, seed: u64, now: Duration) -> Self {
-        let min_held = session.as_ref().map_or(0, |session| session.min_held);
+        let policy = session.as_ref().map(|session| session.policy).unwrap_or_default();
         Self {
             session,
-            matcher: Matcher::new(settings, min_held, seed),
+            matcher: Matcher::new(settings, policy, seed),
             jobs: BTreeMap::new(),
             lanes: BTreeMap::new(),
             next_request: 0,
@@ -80,6 +88,7 @@ impl Pool {
             stirred: BTreeSet::new(),
             timers: BTreeSet::new(),
             jobless_since: Some(now),
+            survey: Survey::default(),
             now,
             actions: Vec::new(),
         }
@@ -98,12 +107,13 @@ impl Pool {
             match timer {
                 Timer::Watch(container) => self.look_at(container),
                 Timer::Pardon(job) => self.pardon(job),
+                Timer::Review(job) => _ = self.review(job),
             }
         }
-        let has_answered = |id: &ContainerId, _: &mut ApplicationId| {
+        let has_answered = |id: &ContainerId, _: &mut _| {
             self.containers.get(id).is_none_or(|it| it.link != warm::Link::Recalled)
         };
-        self.stale.extend(self.recalls.extract_if(.., has_answered).map(|(_, job)| job));
+        self.stale.extend(self.recalls.extract_if(.., has_answered).map(|(_, (job, _))| job));
         loop {
             while let Some(job) = self.stale.pop_first() {
                 self.update_requests(job);
@@ -150,6 +160,10 @@ impl Pool {
         let timeout = self.session.as_ref()?.timeout;
         let timeout = timeout.unwrap_or(self.matcher.settings.session_timeout.0);
         Some((self.jobless_since?.saturating_add(timeout), timeout))
+    }
+
+    fn time_of_day(&self, time: Duration) -> u64 {
+        self.survey.epoch_micros.saturating_add(time.as_micros() as u64)
     }
 
     /// A job that is about to change.

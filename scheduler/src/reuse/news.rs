@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::{
     Action, Pool, Site, Survivor,
-    job::{Fate, is_launch_failure},
+    job::{AttemptState, Fate, Lane, TaskState, Turn, is_launch_failure},
     matching::RequestId,
     signature::Signature,
     warm::{Handed, Life, Link, Warm},
@@ -17,14 +17,23 @@ use super::{
 
 impl Pool {
     pub fn granted(&mut self, id: ContainerId, ask: u32, site: Site, size: Resources) {
-        self.containers.insert(id, Warm::new(site.node.clone(), size));
+        let node = site.node.clone();
+        self.containers.insert(id, Warm::new(node.clone(), size));
         self.matcher.granted(id, RequestId(ask), site, size);
         self.stirred.insert(id);
-        // Defaults and rounding depend on the nodes, so a grant is the best word on a job's size.
-        if let Some(&(job_id, None)) = self.lanes.get(&RequestId(ask))
-            && let Some(job) = self.jobs.get_mut(&job_id).filter(|job| job.plan.size != size)
-        {
-            job.plan.size = size;
+        let Some(&(job_id, Lane { vertex, memory, turn })) = self.lanes.get(&RequestId(ask)) else {
+            return;
+        };
+        let is_beside_original =
+            self.matcher.request(RequestId(ask)).is_some_and(|it| it.siblings.contains(&node));
+        let Some(job) = self.job(job_id) else { return };
+        // The resource manager offers that node only if no other could ever do.
+        if let (Turn::Copy(index), true) = (turn, is_beside_original) {
+            job.call_off_copy(index);
+        }
+        // Defaults and rounding depend on the nodes, so a grant is the best word on a vertex's size.
+        if memory.is_none() && job.vertices[vertex].shape.size != size {
+            job.vertices[vertex].shape.size = size;
             self.revise_requests(job_id);
         }
     }
@@ -87,8 +96,16 @@ impl Pool {
         if report.recalled && self.containers.get(&id).is_some_and(|it| it.link == Link::Recalled) {
             self.answered(id, report.running);
         }
+        report.beat.inspect(|beat| _ = self.beat(id, beat));
         self.tend(id, progressed && self.unheard == 0);
         self.acknowledge(id);
+    }
+
+    fn beat(&mut self, id: ContainerId, beat: &v1::TaskBeat) -> Option<()> {
+        let (warm, of) = (self.containers.get_mut(&id)?, beat.id.as_ref()?);
+        let position = warm.position(of.job.parse().ok()?, of.index, of.attempt)?;
+        warm.queue[position].attempt.beat(beat, self.now);
+        Some(())
     }
 
     /// `None` unless it is a success that was not known.
@@ -106,14 +123,47 @@ impl Pool {
         if position? == 0 && !warm.unheard {
             warm.accepted = warm.accepted.max(end.number);
         }
-        let Handed { job, attempt, .. } = self.unqueue(id, position?)?;
-        let own = self.jobs.get_mut(&job)?;
-        own.succeed(attempt, end, name.into());
-        if let Some(avoided) = own.avoid.iter().position(|it| *it == self.containers[&id].node) {
-            own.avoid.remove(avoided);
-            self.revise_requests(job);
+        let handed = self.unqueue(id, position?)?;
+        self.end_race(&handed);
+        let result = self.begin_result(id, name.into(), &handed);
+        let job = self.jobs.get_mut(&handed.job)?;
+        job.succeed(result, end);
+        if job.distrust.clear(&self.containers[&id].node) {
+            self.revise_requests(handed.job);
         }
         Some(())
+    }
+
+    /// If a task has a second attempt out, that one has lost, whatever its node may still report.
+    fn end_race(&mut self, Handed { job, attempt: winner, .. }: &Handed) -> Option<()> {
+        let own = self.jobs.get(job)?;
+        if own.vertices[winner.vertex].state_of(winner.index) != TaskState::Racing {
+            return None;
+        }
+        let task = own.name_task(winner.vertex, winner.index);
+        let (id, position) = self.holder_of(*job, winner.vertex, winner.index)?;
+        self.kill(id, format!("attempt {} of {task} finished first", winner.number));
+        let loser = self.unqueue(id, position)?;
+        let result = v1::TaskResult {
+            outcome: v1::TaskOutcome::Killed.into(),
+            end: Some(self.jobs[job].bare_end(winner.index, loser.attempt.number)),
+            cause: Cause::MasterRequest.to_string(),
+            exit_status: Cause::MasterRequest.status().map_or(0, |status| status.0),
+            ..self.begin_result(id, id.to_string(), &loser)
+        };
+        self.jobs.get_mut(job)?.accept(result);
+        Some(())
+    }
+
+    /// What is known of an attempt, however it ends.
+    fn begin_result(&self, id: ContainerId, container: String, handed: &Handed) -> v1::TaskResult {
+        v1::TaskResult {
+            container,
+            kind: handed.attempt.kind.into(),
+            node: self.containers[&id].node.to_string(),
+            assigned_micros: self.time_of_day(handed.at),
+            ..Default::default()
+        }
     }
 
     fn find(&mut self, id: ContainerId, attempt: Option<&v1::AttemptId>) -> Option<usize> {
@@ -136,11 +186,11 @@ impl Pool {
         let kept = self.find(id, in_hand.as_ref());
         for position in (0..self.containers[&id].queue.len()).rev().filter(|it| Some(*it) != kept) {
             let Handed { job, attempt, .. } = self.unqueue(id, position)?;
-            self.jobs.get_mut(&job)?.book.put_back(attempt);
+            self.jobs.get_mut(&job)?.put_back(attempt);
         }
         let stray = in_hand.filter(|_| kept.is_none() && !self.containers[&id].is_ending())?;
         if stray.job.parse().is_ok_and(|job: ApplicationId| self.jobs.contains_key(&job)) {
-            self.release(id, "it held a task that had gone to another container".into());
+            self.kill(id, "it held a task that had gone to another container".into());
         } else {
             self.matcher.forget(id);
             self.containers.get_mut(&id)?.life = Life::Stopped;
@@ -174,20 +224,24 @@ impl Pool {
             None => Some(Fate::Failed),
         };
         for position in 0..self.containers[&id].queue.len() {
-            let Some(Handed { job: job_id, attempt, .. }) = self.unqueue(id, 0) else { continue };
+            let Some(handed) = self.unqueue(id, 0) else { continue };
+            let result = self.begin_result(id, id.to_string(), &handed);
+            let Handed { job: job_id, attempt, .. } = handed;
             let Some(job) = self.jobs.get_mut(&job_id) else { continue };
             let is_named = named == Some(position);
             let fate = match first {
                 Some(fate) if position == 0 => fate,
                 _ if is_named && !was_taken => Fate::Failed,
+                _ if attempt.state == AttemptState::Stopping => Fate::Lost,
                 _ if is_named || may_have_run(record, job_id, attempt.index) => Fate::Lost,
                 _ => {
-                    job.book.put_back(attempt);
+                    job.put_back(attempt);
                     continue;
                 }
             };
-            if job.judge(attempt, fate, record, end.take_if(|_| is_named)) {
-                self.avoid(job_id, &node);
+            let result = v1::TaskResult { end: end.take_if(|_| is_named), ..result };
+            if let Some(blame) = job.judge(attempt, result, fate, record) {
+                self.blame(job_id, &node, blame);
             }
         }
         self.matcher.forget(id);

@@ -19,6 +19,16 @@ pub struct Settings {
     pub session_timeout: Span,
     /// How much work may wait on a node behind a container's task.
     pub queue_ahead: Span,
+    /// How often a graph is searched for stragglers and starving vertices.
+    pub review_every: Span,
+    /// How long a vertex starves before its consumers are preempted although there seems to be room.
+    pub preempt_anyway_after: Span,
+    /// The share of a graph's room that consumers may hold while their producers want more.
+    pub ramp_limit: f64,
+    /// After so many failures in a row on a node, a job avoids it. 0 means never.
+    pub node_failures: u32,
+    /// How long nodes keep the partitions of a job that did not succeed.
+    pub resume_window: Span,
     /// For each job.
     pub max_tasks: u64,
     pub max_waiting_size: Bytes,
@@ -36,6 +46,11 @@ impl Default for Settings {
             hold_fresh: false,
             session_timeout: Span::secs(300),
             queue_ahead: Span::millis(50),
+            review_every: Span::secs(1),
+            preempt_anyway_after: Span::secs(10),
+            ramp_limit: 0.5,
+            node_failures: 3,
+            resume_window: Span::secs(3600),
             max_tasks: 100_000_000,
             max_waiting_size: Bytes::mib(64),
         }
@@ -50,6 +65,12 @@ impl Settings {
         }
         if self.idle_max < self.idle_min {
             return Err("reuse.idle_max is less than reuse.idle_min: raise it");
+        }
+        if self.review_every < Span::millis(10) {
+            return Err("reuse.review_every is less than 10ms: raise it");
+        }
+        if !(0.0..=1.0).contains(&self.ramp_limit) {
+            return Err("reuse.ramp_limit is a share: give one from 0 to 1");
         }
         Ok(())
     }

@@ -35,6 +35,8 @@ pub struct Warm {
 pub struct Handed {
     pub job: ApplicationId,
     pub attempt: Attempt,
+    /// The size of its task's body.
+    pub bytes: usize,
     pub at: Duration,
 }
 

@@ -1,6 +1,6 @@
-//! Tasks that have never been handed out, packed tightly.
+//! The bodies of tasks, packed tightly.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
 
 use heddle_proto::v1;
 use prost::Message;
@@ -14,8 +14,6 @@ const OVERHEAD: usize = 128;
 pub struct Backlog {
     /// By the index of their first tasks.
     pages: BTreeMap<u64, Page>,
-    /// The runs of indexes that are still here, from start to end.
-    runs: BTreeMap<u64, u64>,
     /// How many tasks there have ever been.
     pub added: u64,
     pub bytes: usize,
@@ -84,25 +82,16 @@ impl Backlog {
         self.added += count;
         self.bytes += items.bytes();
         self.pages.insert(first, Page { left: count, items });
-        let last = self.runs.last_key_value().filter(|(_, end)| **end == first);
-        self.runs.insert(last.map_or(first, |(start, _)| *start), self.added);
     }
 
-    pub fn first(&self) -> Option<u64> {
-        self.runs.keys().next().copied()
+    pub fn get(&self, index: u64) -> Option<v1::Task> {
+        let (first, page) =
+            self.pages.range(..=index).next_back().filter(|_| index < self.added)?;
+        Some(page.items.get(index - first))
     }
 
-    fn run_of(&self, index: u64) -> Option<Range<u64>> {
-        let (start, end) = self.runs.range(..=index).next_back()?;
-        (index < *end).then_some(*start..*end)
-    }
-
+    /// Once for each task, which must not be asked for again.
     pub fn take(&mut self, index: u64) -> Option<v1::Task> {
-        let run = self.run_of(index)?;
-        self.runs.remove(&run.start);
-        let rest = [(run.start, index), (index + 1, run.end)];
-        self.runs.extend(rest.into_iter().filter(|(start, end)| start < end));
-
         let (&first, page) = self.pages.range_mut(..=index).next_back()?;
         let task = page.items.get(index - first);
         page.left -= 1;
@@ -113,13 +102,12 @@ impl Backlog {
         Some(task)
     }
 
-    /// Every task but those of ranges.
-    pub fn listed(&self) -> impl Iterator<Item = v1::Task> {
+    /// The tasks with the chosen indexes, but for those of ranges.
+    pub fn listed(&self, is_chosen: impl Fn(u64) -> bool + Copy) -> impl Iterator<Item = v1::Task> {
         self.pages.iter().flat_map(move |(first, page)| {
             let count = if let Items::Listed { ends, .. } = &page.items { ends.len() } else { 0 };
-            let here =
-                (0..count as u64).filter(move |offset| self.run_of(first + offset).is_some());
-            here.map(|offset| page.items.get(offset))
+            let chosen = (0..count as u64).filter(move |offset| is_chosen(first + offset));
+            chosen.map(|offset| page.items.get(offset))
         })
     }
 }

@@ -1,157 +1,200 @@
-//! A job of independent tasks: what it wants of the matcher, and when it is over.
+//! A job: a graph of vertices, or one vertex whose number of tasks is open.
+//!
+//! `task` has the states of tasks and attempts, and `book` moves them. `edges` says which tasks may
+//! start, `demand` what that wants of the matcher, `blame` what a container's end means, and
+//! `outputs` what must run again.
 
 mod backlog;
 mod blame;
 mod book;
+mod demand;
+mod distrust;
+mod edges;
+mod intake;
+mod outputs;
+mod progress;
+mod queue;
+mod runs;
+mod task;
+mod vertex;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
 
-use heddle_proto::{Bytes, ContainerId, NodeName, Resources, v1};
+use heddle_proto::{ContainerId, v1};
 
-pub use blame::Fate;
-use book::Book;
-pub use book::{Attempt, Lane, is_launch_failure};
+use backlog::Backlog;
+pub use blame::{Fate, is_launch_failure};
+pub use demand::{Demand, Hints};
+pub use distrust::Blame;
+use distrust::Distrust;
+use edges::Link;
+pub use outputs::Loss;
+pub use queue::{Lane, Turn};
+pub use task::{Attempt, AttemptState, TaskState};
+use vertex::Vertex;
 
-use super::{
-    Plan,
-    matching::{Request, RequestId},
-    signature::Signature,
-};
-
-/// The most containers that one request asks for at a time.
-const MAX_ASK: u64 = 4096;
-/// The most tasks in a container's queue. Its record lists more than this of what it last ran.
-const MAX_DEPTH: u64 = 512;
+use super::{Plan, matching::RequestId};
 
 pub struct Job {
     pub plan: Plan,
-    pub book: Book,
-    pub requests: BTreeMap<Lane, RequestId>,
-    /// The containers that hold its tasks, with how many. Each fills a slot.
-    pub engaged: BTreeMap<ContainerId, usize>,
-    /// Nodes that failed to launch its tasks, and when they are forgiven.
-    pub avoid: Vec<NodeName>,
-    pub pardon: Duration,
-    /// What was last told of its progress.
+    pub state: JobState,
+    /// Producers come before their consumers.
+    pub vertices: Vec<Vertex>,
+    deepest: u32,
+    backlog: Backlog,
+    /// Without its vertices.
+    pub progress: v1::JobProgress,
+    /// What was last told of that.
     pub shown: v1::JobProgress,
+    /// How many results came before `unsaved`.
+    pub saved: u64,
+    pub unsaved: Vec<v1::TaskResult>,
+    pub unneeded: Vec<v1::LocalResource>,
+    pub requests: BTreeMap<Lane, (RequestId, Hints)>,
+    pub distrust: Distrust,
+    /// A look for stragglers and starving vertices is due.
+    pub is_watched: bool,
     /// Its end has been announced.
-    pub is_over: bool,
-    /// A moving average of its tasks' durations in microseconds, and how many went into it.
-    pace: (u64, u64),
+    pub is_announced: bool,
+    is_removed: bool,
     stillborn: u32,
+    /// Why it cannot succeed.
     doom: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobState {
+    /// A graph that has yet to be given all its tasks.
+    New,
+    Running,
+    Succeeded,
+    Failed(String),
+    Killed,
 }
 
 impl Job {
     pub fn new(plan: Plan) -> Self {
-        let mut book = Book::new(Bytes(plan.options.max_memory_bytes));
-        book.progress.session = plan.options.session.clone();
+        let is_graph = !plan.options.vertices.is_empty();
+        let declared = if is_graph { &plan.options.vertices[..] } else { &[whole(&plan.options)] };
+        let mut vertices: Vec<Vertex> = Vec::new();
+        for (options, shape) in declared.iter().zip(&plan.shapes) {
+            let options = v1::Vertex { spec: None, place: None, ..options.clone() };
+            let first = vertices.last().map_or(0, |last| last.tasks.end);
+            vertices.push(Vertex::new(options, shape.clone(), first));
+        }
+        edges::join(&mut vertices, &plan.options.edges);
+        for (at, vertex) in vertices.iter_mut().enumerate() {
+            if !vertex.sources.iter().any(Link::is_paired) {
+                vertex.queue.add(Lane::first(at), None, vertex.tasks.clone());
+            }
+        }
+        let tasks = vertices.last().map_or(0, |last| last.tasks.end);
+        let session = plan.options.session.clone();
         Self {
+            state: if is_graph { JobState::New } else { JobState::Running },
+            deepest: vertices.iter().map(|vertex| vertex.depth).max().unwrap_or(0),
             plan,
-            book,
-            requests: BTreeMap::new(),
-            engaged: BTreeMap::new(),
-            avoid: Vec::new(),
-            pardon: Duration::ZERO,
+            vertices,
+            backlog: Backlog::default(),
+            progress: v1::JobProgress { tasks, session, ..Default::default() },
             shown: v1::JobProgress::default(),
-            is_over: false,
-            pace: (0, 0),
+            saved: 0,
+            unsaved: Vec::new(),
+            unneeded: Vec::new(),
+            requests: BTreeMap::new(),
+            distrust: Distrust::default(),
+            is_watched: false,
+            is_announced: false,
+            is_removed: false,
             stillborn: 0,
             doom: None,
         }
     }
 
-    /// What a container of this size is launched with.
-    pub fn launch_spec(&self, size: Resources) -> v1::ContainerSpec {
-        let mut spec =
-            v1::ContainerSpec { resources: Some(size.into()), ..(*self.plan.spec).clone() };
-        if !self.plan.options.worker {
-            (spec.command, spec.shell) = (Vec::new(), false);
+    /// Brings its state up to date with its tasks'. An end is for good.
+    pub fn advance(&mut self) {
+        let v1::JobProgress { tasks, failed, closed, .. } = self.progress;
+        if self.state == JobState::New && closed {
+            self.state = JobState::Running;
         }
-        // These come with each task. A session's container outlives the job, and must not keep them.
-        (spec.secrets, spec.outputs, spec.timeout_micros) = (Vec::new(), Vec::new(), None);
-        spec
-    }
-
-    pub fn request(&self, lane: Lane) -> Request {
-        let Plan { size, place, near, priority, options, .. } = &self.plan;
-        let spec = self.launch_spec(Resources { memory: lane.unwrap_or(size.memory), ..*size });
-        const MIDDLE: i32 = 1 << 29;
-        Request {
-            // A task that is tried again with more memory goes before the job's others.
-            priority: (MIDDLE - (*priority).clamp(-MIDDLE, MIDDLE)) as u32 * 2
-                + u32::from(lane.is_none()),
-            signature: Signature::new(&spec, options.tasks_per_container, place),
-            affinity: None,
-            place: place.clone(),
-            near: near.clone(),
-            avoid: self.avoid.clone(),
+        if self.state != JobState::Running {
+            return;
         }
+        let is_through = closed && self.open() == 0;
+        let budget = self.plan.options.max_failures.filter(|most| failed > *most);
+        self.state = match (self.doom.take(), budget) {
+            _ if is_through && failed == 0 => JobState::Succeeded,
+            (Some(why), _) if self.is_graph() => JobState::Failed(why),
+            _ if is_through => JobState::Failed(format!("{failed} of {tasks} tasks failed")),
+            (_, Some(most)) => {
+                JobState::Failed(format!("{failed} of its tasks failed, and only {most} may"))
+            }
+            (Some(why), None) => JobState::Failed(why),
+            (None, None) => JobState::Running,
+        };
     }
 
-    pub fn free_slots(&self) -> u64 {
-        match u64::from(self.plan.options.slots) {
-            _ if self.is_over => 0,
-            0 => u64::MAX,
-            slots => slots.saturating_sub(self.engaged.len() as u64),
+    /// It leaves its pool, and its open tasks count as cancelled.
+    pub fn remove(&mut self) {
+        if matches!(self.state, JobState::New | JobState::Running) {
+            self.state = JobState::Killed;
         }
+        (self.is_announced, self.is_removed) = (true, true);
+        let files = self.files();
+        self.unneeded.extend(files);
     }
 
-    /// How many more containers each request could use. The largest have first call on the slots.
-    pub fn demand(&self, kept_slots: u64) -> impl Iterator<Item = (RequestId, u32)> {
-        let free = self.free_slots().saturating_sub(kept_slots);
-        self.requests.iter().rev().scan(free, |free, (lane, request)| {
-            let count = self.book.waiting_in(*lane).min(*free).min(MAX_ASK);
-            *free -= count;
-            Some((*request, count as u32))
-        })
+    pub fn is_graph(&self) -> bool {
+        !self.plan.options.vertices.is_empty()
     }
 
-    /// How many tasks a container should hold, so that about `ahead` of work waits in it.
-    pub fn depth(&self, ahead: Duration) -> usize {
-        let (mean, samples) = self.pace;
-        // Whatever is queued on a node that is lost may have started, which such a job pays for.
-        let most = if self.plan.options.never_rerun { 0 } else { samples.min(MAX_DEPTH - 1) };
-        1 + (ahead.as_micros() / u128::from(mean.max(1))).min(most.into()) as usize
+    /// How many tasks have no final result.
+    pub fn open(&self) -> u64 {
+        let v1::JobProgress { tasks, succeeded, failed, cancelled, .. } = self.progress;
+        tasks - succeeded - failed - cancelled
     }
 
-    /// Whether it could not use an idle container, now or after a recall.
+    /// The containers that hold its tasks.
+    pub fn engaged(&self) -> BTreeSet<ContainerId> {
+        self.vertices.iter().flat_map(|vertex| vertex.engaged.keys()).copied().collect()
+    }
+
+    /// Whether it could not use an idle container: now, later, or after a recall.
     pub fn is_sated(&self) -> bool {
-        self.book.progress.closed && self.book.open() == self.engaged.len() as u64
+        let is_spread = |vertex: &Vertex| vertex.assigned <= vertex.engaged.len() as u64;
+        self.progress.closed
+            && self.open() == self.progress.assigned
+            && self.vertices.iter().all(is_spread)
     }
 
-    pub fn succeed(&mut self, attempt: Attempt, end: v1::TaskEnd, container: String) {
-        let took = end.ended_micros.saturating_sub(end.started_micros);
-        let (mean, samples) = self.pace;
-        self.pace = (if samples == 0 { took } else { mean - mean / 8 + took / 8 }, samples + 1);
-        self.stillborn = 0;
-        let outcome = v1::TaskOutcome::Succeeded.into();
-        let result = v1::TaskResult { outcome, end: Some(end), container, ..Default::default() };
-        self.book.accept(attempt, result);
+    fn vertex_of(&self, index: u64) -> Option<usize> {
+        let at = self.vertices.partition_point(|vertex| vertex.tasks.end <= index);
+        (at < self.vertices.len()).then_some(at)
     }
 
-    /// Returns whether the task was still waiting.
-    pub fn cancel(&mut self, index: u64) -> bool {
-        let Some(attempt) = self.book.take(index) else { return false };
-        let (outcome, end) = (v1::TaskOutcome::Cancelled.into(), Some(self.bare_end(&attempt)));
-        self.book.accept(attempt, v1::TaskResult { outcome, end, ..Default::default() });
-        true
+    pub fn name_task(&self, at: usize, index: u64) -> String {
+        let vertex = &self.vertices[at];
+        format!("task {} of {}", index - vertex.tasks.start, vertex.options.name)
     }
 
-    fn bare_end(&self, attempt: &Attempt) -> v1::TaskEnd {
-        let (job, index) = (self.plan.id.to_string(), attempt.index);
-        let id = Some(v1::AttemptId { job, index, attempt: attempt.number });
+    /// For an attempt of which no node has made a report.
+    pub fn bare_end(&self, index: u64, attempt: u32) -> v1::TaskEnd {
+        let id = Some(v1::AttemptId { job: self.plan.id.to_string(), index, attempt });
         v1::TaskEnd { id, ..Default::default() }
     }
+}
 
-    /// `None` while it goes on. Then, if it failed, why.
-    pub fn ending(&self) -> Option<Option<String>> {
-        let v1::JobProgress { tasks, failed, closed, .. } = self.book.progress;
-        if closed && self.book.open() == 0 {
-            return Some((failed > 0).then(|| format!("{failed} of {tasks} tasks failed")));
-        }
-        let budget = self.plan.options.max_failures.filter(|most| failed > *most);
-        let spent = budget.map(|most| format!("{failed} of its tasks failed, and only {most} may"));
-        spent.or_else(|| self.doom.clone()).map(Some)
+/// The one vertex of a job that was submitted with none.
+fn whole(options: &v1::JobOptions) -> v1::Vertex {
+    let v1::JobOptions { worker, slots, retries, max_memory_bytes, tasks_per_container, .. } =
+        *options;
+    v1::Vertex {
+        worker,
+        slots,
+        retries,
+        max_memory_bytes,
+        tasks_per_container,
+        silence_micros: Some(0),
+        ..Default::default()
     }
 }

@@ -32,14 +32,14 @@ fn overlapping_requests_add_each_task_once_and_pages_go_with_their_tasks() {
             assert_eq!(news.map(|news| news.first_index), (middle + more > count).then_some(count));
             count = count.max(middle + more);
         }
-        let book = &mut world.pool.jobs.get_mut(&id).unwrap().book;
+        let job = world.pool.jobs.get_mut(&id).unwrap();
         let mut indexes: Vec<_> = (0..count).collect();
         random.shuffle(&mut indexes);
         for index in indexes {
-            assert_eq!(book.take(index).unwrap().task.item, (3 * index).to_string().as_bytes());
-            assert!(book.take(index).is_none());
+            assert!(job.claim(index, None).is_some() && job.claim(index, None).is_none());
+            assert_eq!(job.body(index).item, (3 * index).to_string().as_bytes());
         }
-        assert!(book.bytes() == Bytes(0) && book.take_next(None).is_none());
+        assert!(job.bytes() == Bytes(0) && job.vertices[0].queue.lanes().next().is_none());
     }
 }
 
@@ -74,7 +74,7 @@ fn a_waiting_task_takes_little_more_room_than_its_item() {
         for first in (0..10_000).step_by(batch as usize) {
             world.pool.add_tasks(id, listed(first, first..first + batch)).unwrap();
         }
-        assert!(world.pool.jobs[&id].book.bytes().0 < most * 10_000);
+        assert!(world.pool.jobs[&id].bytes().0 < most * 10_000);
     }
 }
 

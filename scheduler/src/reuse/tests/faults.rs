@@ -8,8 +8,7 @@ use heddle_proto::{
     v1::{self, TaskOutcome},
 };
 
-use super::{Deed, Script, with_variable, world::World};
-use crate::reuse::Session;
+use super::{Deed, Script, holding, with_variable, world::World};
 
 const MIXED: Script = |task, size, node| match (task.index % 53, task.attempt) {
     (7, 1) | (29, _) => Deed::Ends(Cause::Exited),
@@ -42,8 +41,7 @@ fn disturb(world: &mut World, random: &mut fastrand::Rng) {
 
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let session =
-        random.bool().then(|| Session { min_held: random.usize(..3), ..Default::default() });
+    let session = random.bool().then(|| holding(random.usize(..3)));
     let jobs = if session.is_some() { random.usize(1..4) } else { 1 };
     let mut world = World::new(session, random.usize(1..5), MIXED);
     for _ in 0..jobs {
@@ -76,7 +74,7 @@ fn run(seed: u64) {
     }
     world.now += Duration::from_secs(11);
     world.pass(3);
-    assert!(world.keepers.len() <= world.session.map_or(0, |session| session.min_held));
+    assert!(world.keepers.len() <= world.session.map_or(0, |session| session.policy.min_held));
 }
 
 #[test]

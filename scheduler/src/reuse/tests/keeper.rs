@@ -17,6 +17,8 @@ pub type Script = fn(&v1::AttemptId, Resources, &str) -> Deed;
 pub enum Deed {
     /// It succeeds after so many microseconds.
     Takes(u64),
+    /// It gets this far, and no further.
+    Stalls(f64),
     Ends(Cause),
     Unborn(LaunchFailure),
 }
@@ -42,6 +44,8 @@ pub struct Keeper {
     /// With when it started, in microseconds.
     pub running: Option<(v1::AttemptId, u64)>,
     pub unaccepted: Vec<v1::TaskEnd>,
+    /// Attempts whose partitions have yet to be put on its node's disk.
+    pub written: Vec<v1::AttemptId>,
     pub tasks: Tasks,
     pub record: Option<Record>,
 }
@@ -82,11 +86,11 @@ impl Keeper {
         Some(task)
     }
 
-    /// Returns whether its task has ended.
-    pub fn work(&mut self, id: ContainerId, script: Script, now: u64) -> bool {
-        let Some((task, started_micros)) = self.running.clone() else { return false };
+    pub fn work(&mut self, id: ContainerId, script: Script, now: u64) {
+        let Some((task, started_micros)) = self.running.clone() else { return };
         match script(&task, self.size, &self.node) {
-            Deed::Takes(micros) if now < started_micros + micros => return false,
+            Deed::Takes(micros) if now < started_micros + micros => return self.beat(now, 0.0),
+            Deed::Stalls(progress) => return self.beat(now, progress),
             Deed::Takes(_) => self.finish(false, now),
             Deed::Ends(cause) => self.end(id, cause, None),
             Deed::Unborn(failure) => self.end(id, Cause::LaunchFailed, Some(failure)),
@@ -94,7 +98,13 @@ impl Keeper {
         if self.tasks.count == u64::from(self.max_tasks) {
             self.end(id, Cause::Released, None);
         }
-        true
+    }
+
+    fn beat(&mut self, now: u64, progress: f64) {
+        if let Some((task, since)) = self.running.clone().filter(|it| now >= it.1 + 1_000_000) {
+            let beat = v1::TaskBeat { id: Some(task), running_micros: now - since, progress };
+            self.tell(v1::TaskReport { beat: Some(beat), ..Default::default() });
+        }
     }
 
     fn finish(&mut self, failed: bool, ended_micros: u64) {
@@ -102,6 +112,8 @@ impl Keeper {
         let (id, number) = (Some(task), self.tasks.count);
         let end =
             v1::TaskEnd { id, number, failed, started_micros, ended_micros, ..Default::default() };
+        let end = v1::TaskEnd { output_bytes: 1, ..end };
+        self.written.extend(end.id.clone().filter(|_| !failed));
         self.unaccepted.push(end.clone());
         self.tell(v1::TaskReport { ends: vec![end], ..Default::default() });
     }

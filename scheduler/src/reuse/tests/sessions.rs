@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use heddle_proto::v1;
 
-use super::{Deed, QUICK, slots, tallies, with_variable, world::World};
+use super::{Deed, QUICK, holding, slots, tallies, with_variable, world::World};
 use crate::reuse::{Action, Session};
 
 #[test]
@@ -81,8 +81,7 @@ fn an_older_job_gets_a_container_back_from_a_younger_one() {
 
 #[test]
 fn a_session_keeps_its_minimum_until_it_has_been_without_a_job_for_too_long() {
-    let session =
-        Session { min_held: 1, timeout: Some(Duration::from_secs(20)), ..Default::default() };
+    let session = Session { timeout: Some(Duration::from_secs(20)), ..holding(1) };
     let mut world = World::new(Some(session), 4, QUICK);
     world.pass(15_000);
     world.map(slots(3), 9);

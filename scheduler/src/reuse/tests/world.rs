@@ -1,6 +1,9 @@
 //! A pool with a store, a resource manager and nodes around it, all checked at each step.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use heddle_proto::{
     ApplicationId, Bytes, Cause, ContainerId, Cpus, NodeName, Resources,
@@ -8,7 +11,7 @@ use heddle_proto::{
 };
 
 use super::keeper::{Deed, Keeper, News, Script};
-use crate::reuse::{Action, History, Plan, Pool, Session, Settings, Site, Survivor};
+use crate::reuse::{Action, History, Plan, Pool, Session, Settings, Shape, Site, Survey, Survivor};
 
 pub const SIZE: Resources = Resources { memory: Bytes::mib(128), cpus: Cpus::whole(1) };
 const OWNER: ApplicationId = ApplicationId { cluster: 1, sequence: 0 };
@@ -21,6 +24,8 @@ pub struct Job {
     /// How often each task has started, and what became of it.
     pub starts: BTreeMap<u64, u32>,
     pub finals: BTreeMap<u64, TaskOutcome>,
+    /// The attempt and node of each success that stands.
+    pub sites: BTreeMap<u64, (u32, String)>,
 }
 
 pub struct World {
@@ -28,40 +33,77 @@ pub struct World {
     pub session: Option<Session>,
     pub settings: Settings,
     pub script: Script,
-    /// How many containers fit, on nodes `n0` and `n1` together.
+    /// How many containers fit on all the nodes together, which are `n0`, `n1` and so on.
     pub room: usize,
+    pub nodes: u64,
+    /// How many more seem to fit than do.
+    pub false_room: usize,
+    /// The attempts whose partitions each node has, by job, index and number.
+    pub disks: BTreeMap<String, BTreeSet<(String, u64, u32)>>,
+    /// What a step of [`Self::pass`] takes.
+    pub tick: Duration,
     pub now: Duration,
     pub jobs: Vec<Job>,
     pub keepers: BTreeMap<ContainerId, Keeper>,
     /// Every action but those that are stored.
     pub log: Vec<Action>,
-    asks: BTreeMap<u32, (v1::Ask, Vec<NodeName>)>,
+    pub asks: BTreeMap<u32, (v1::Ask, Vec<NodeName>)>,
     granted: u64,
+}
+
+impl Job {
+    pub fn store(&mut self, result: v1::TaskResult) {
+        let v1::AttemptId { index, attempt, .. } = result.end.clone().unwrap().id.unwrap();
+        let (outcome, site) = (result.outcome(), (attempt, result.node.clone()));
+        if outcome == TaskOutcome::OutputLost {
+            assert_eq!(self.finals.remove(&index), Some(TaskOutcome::Succeeded));
+            assert_eq!(self.sites.remove(&index), Some(site));
+        } else {
+            assert!(!self.finals.contains_key(&index), "task {index} has a result already");
+            self.sites.extend((outcome == TaskOutcome::Succeeded).then_some((index, site)));
+            let is_final = !matches!(outcome, TaskOutcome::Retried | TaskOutcome::Killed);
+            self.finals.extend(is_final.then_some((index, outcome)));
+        }
+        self.history.results.push(result);
+    }
 }
 
 impl World {
     pub fn new(session: Option<Session>, room: usize, script: Script) -> Self {
         let (settings, now) = (Settings::default(), Duration::ZERO);
         let pool = Pool::new(settings, session.clone(), 1, now);
-        let (jobs, keepers, log, asks) = Default::default();
-        Self { pool, session, settings, script, room, now, jobs, keepers, log, asks, granted: 0 }
+        Self {
+            pool,
+            session,
+            settings,
+            script,
+            room,
+            nodes: 2,
+            false_room: 0,
+            disks: BTreeMap::new(),
+            tick: Duration::from_millis(1),
+            now,
+            jobs: Vec::new(),
+            keepers: BTreeMap::new(),
+            log: Vec::new(),
+            asks: BTreeMap::new(),
+            granted: 0,
+        }
     }
 
+    /// A vertex without a spec of its own takes the job's.
     pub fn submit(&mut self, options: v1::JobOptions, spec: v1::ContainerSpec) -> ApplicationId {
         let id = ApplicationId { sequence: self.jobs.len() as u32, ..OWNER };
-        let (place, near, history, starts, finals) = Default::default();
-        let plan = Plan {
-            id,
-            spec: spec.into(),
-            options,
-            asked: SIZE,
-            size: SIZE,
-            place,
-            near,
-            priority: 0,
+        let shape = |at: usize| {
+            let own = options.vertices.get(at).cloned().unwrap_or_default();
+            let (spec, place) = (own.spec.unwrap_or(spec.clone()), own.place.unwrap_or_default());
+            Shape { spec: spec.into(), asked: SIZE, size: SIZE, place, near: Vec::new() }
         };
+        let shapes = (0..options.vertices.len().max(1)).map(shape).collect();
+        let plan = Plan { id, options, shapes, priority: 0 };
+        let (history, starts, finals, sites) = Default::default();
         self.pool.add_job(plan.clone(), History::default());
-        self.jobs.push(Job { plan, history, ending: None, launches: 0, starts, finals });
+        self.jobs.push(Job { plan, history, ending: None, launches: 0, starts, finals, sites });
         id
     }
 
@@ -91,6 +133,10 @@ impl World {
 
     pub fn settle(&mut self) {
         loop {
+            let free = (self.room.saturating_sub(self.keepers.len()) + self.false_room) as u64;
+            let headroom =
+                Resources { memory: Bytes(SIZE.memory.0 * free), cpus: Cpus::whole(free) };
+            self.pool.survey(Survey { nodes: self.nodes as usize, headroom, epoch_micros: 0 });
             let actions = self.pool.at(self.now, self.settings).settle();
             if actions.is_empty() && !self.grant() {
                 assert!(self.pool.next_wake().is_none_or(|due| due > self.now));
@@ -106,7 +152,9 @@ impl World {
         let Some((ask, avoid)) = first.filter(|_| self.keepers.len() < self.room) else {
             return false;
         };
-        let nodes = [0, 1].map(|turn| format!("n{}", (self.granted + turn) % 2));
+        let others = (0..self.nodes).map(|turn| format!("n{}", (self.granted + turn) % self.nodes));
+        let nodes: Vec<_> =
+            ask.place.iter().flat_map(|it| it.nodes.clone()).chain(others).collect();
         let node =
             nodes.iter().find(|it| !avoid.contains(&it.parse().unwrap())).unwrap_or(&nodes[0]);
         (ask.count, self.granted) = (ask.count - 1, self.granted + 1);
@@ -118,7 +166,7 @@ impl World {
         true
     }
 
-    fn job(&mut self, id: &str) -> &mut Job {
+    pub fn job(&mut self, id: &str) -> &mut Job {
         &mut self.jobs[id.parse::<ApplicationId>().unwrap().sequence as usize]
     }
 
@@ -146,11 +194,11 @@ impl World {
                 self.order(id, action.clone());
             }
             Action::Recall(id) => self.order(id, action.clone()),
-            Action::Release(id, _) | Action::Abandon(id) => {
-                let cause = if action == Action::Abandon(id) {
-                    Cause::ApplicationFinished
-                } else {
-                    Cause::Released
+            Action::Release(id, _) | Action::Abandon(id) | Action::Kill(id, _) => {
+                let cause = match action {
+                    Action::Abandon(_) => Cause::ApplicationFinished,
+                    Action::Kill(..) => Cause::MasterRequest,
+                    _ => Cause::Released,
                 };
                 self.keepers.get_mut(&id).unwrap().stop = Some(cause);
                 self.order(id, action.clone());
@@ -161,14 +209,7 @@ impl World {
             Action::Results { job, first, results } => {
                 let job = &mut self.jobs[job.sequence as usize];
                 assert_eq!(first, job.history.results.len() as u64);
-                for result in &results {
-                    let index = result.end.as_ref().unwrap().id.as_ref().unwrap().index;
-                    assert!(!job.finals.contains_key(&index), "task {index} has a result already");
-                    if !matches!(result.outcome(), TaskOutcome::Retried | TaskOutcome::Killed) {
-                        job.finals.insert(index, result.outcome());
-                    }
-                }
-                return job.history.results.extend(results);
+                return results.into_iter().for_each(|result| job.store(result));
             }
             Action::Progress(None, progress) => {
                 return self.session.as_mut().unwrap().progress = progress;
@@ -192,6 +233,12 @@ impl World {
             keeper.obey(id, order);
         }
         keeper.work(id, self.script, now);
+        let written = keeper.written.drain(..).map(|it| (it.job, it.index, it.attempt));
+        self.disks.entry(keeper.node.clone()).or_default().extend(written);
+        if !self.fetch(id) {
+            return;
+        }
+        let keeper = self.keepers.get_mut(&id).unwrap();
         let Some(task) = keeper.start(now) else { return };
         let is_born = !matches!((self.script)(&task, keeper.size, &keeper.node), Deed::Unborn(_));
         let in_hand = self.keepers.values().filter_map(|keeper| keeper.running.as_ref());
@@ -199,7 +246,9 @@ impl World {
         let Job { plan, starts, finals, .. } = self.job(&task.job);
         let starts = starts.entry(task.index).or_default();
         *starts += u32::from(is_born);
-        assert!(!finals.contains_key(&task.index), "{task:?} starts after its result");
+        // The order to kill a race's loser may still be on its way.
+        let may_race = plan.options.vertices.iter().any(|vertex| vertex.speculate);
+        assert!(may_race || !finals.contains_key(&task.index), "{task:?} starts after its result");
         assert!(!plan.options.never_rerun || *starts <= 1, "{task:?} is rerun");
         assert!(plan.options.slots == 0 || running <= plan.options.slots);
     }
@@ -254,10 +303,10 @@ impl World {
         }
     }
 
-    /// Each millisecond, every message arrives.
-    pub fn pass(&mut self, millis: u64) {
-        for _ in 0..millis {
-            self.now += Duration::from_millis(1);
+    /// At each tick, every message arrives.
+    pub fn pass(&mut self, ticks: u64) {
+        for _ in 0..ticks {
+            self.now += self.tick;
             self.settle();
             for id in self.keepers.keys().copied().collect::<Vec<_>>() {
                 self.reconnect(id);
@@ -268,7 +317,7 @@ impl World {
     }
 
     pub fn finish(&mut self) {
-        let deadline = self.now + Duration::from_secs(60);
+        let deadline = self.now + self.tick * 60_000;
         while self.jobs.iter().any(|job| job.ending.is_none()) {
             assert!(self.now < deadline, "a job does not end");
             self.pass(1);
