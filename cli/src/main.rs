@@ -5,6 +5,7 @@ mod client;
 mod cluster;
 mod commands;
 mod console;
+mod dag;
 mod files;
 mod install;
 mod job_file;

@@ -26,6 +26,8 @@ pub struct Bar {
     /// `None` if it counts tasks, and not bytes.
     doing: Option<String>,
     pub remark: String,
+    /// The tasks so far tell how long the rest will take.
+    pub has_pace: bool,
     began: Instant,
     /// 0 if that is not known.
     pub total: u64,
@@ -71,7 +73,8 @@ impl Bar {
 
     pub fn of_tasks() -> Self {
         let (began, (remark, done)) = (Instant::now(), Default::default());
-        Self { doing: None, remark, began, total: 0, done, due: began + FIRST_AFTER, width: 0 }
+        let due = began + FIRST_AFTER;
+        Self { doing: None, remark, has_pace: true, began, total: 0, done, due, width: 0 }
     }
 
     /// Makes way for other output.
@@ -84,7 +87,11 @@ impl Bar {
     fn text(&self) -> String {
         let (done, total) = (self.done.get(), self.total);
         let Some(doing) = &self.doing else {
-            let line = tasks_line(done, total, self.began.elapsed(), &text::line(&self.remark));
+            let remark = text::line(&self.remark);
+            let line = match self.has_pace || total == 0 {
+                true => tasks_line(done, total, self.began.elapsed(), &remark),
+                false => format!("heddle: {} {remark}", cells(done.min(total), total)),
+            };
             return text::shorten(&line, WIDTH);
         };
         line(doing, done, total)

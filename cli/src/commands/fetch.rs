@@ -1,9 +1,16 @@
 //! `heddle fetch`
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use heddle_proto::{audit::Results, v1::ApplicationKind};
+use heddle_proto::{
+    audit::Results,
+    v1::{self, ApplicationKind, FinalStatus},
+};
+use heddle_report::dag::Graph;
 
 use crate::{
     FAILED, KILLED,
@@ -35,7 +42,10 @@ impl Fetch {
         let client = Client::connect(server, Need::Scheduler).await?;
         let (application, records) = client.explain(self.id).await?;
         if let Some(job) = application.as_ref().filter(|it| it.kind() == ApplicationKind::Job) {
-            return of_tasks(&client, &job.id, self.output_dir).await;
+            return match Graph::of(job).is_empty() {
+                true => of_tasks(&client, &job.id, self.output_dir).await,
+                false => of_graph(&client, job, &self.output_dir).await,
+            };
         }
         let id = application.map_or(self.id.to_string(), |application| application.id);
         let newest = records.into_iter().map(|sealed| sealed.record).max_by_key(|it| it.ended);
@@ -60,12 +70,28 @@ impl Fetch {
     }
 }
 
+async fn of_graph(client: &Client, job: &v1::Application, dir: &Path) -> Result<ExitCode> {
+    let id = &job.id;
+    ensure!(job.ended_micros > 0, "{id} has not ended: `heddle wait` for it");
+    ensure!(
+        job.final_status() == FinalStatus::Succeeded,
+        "{id} did not succeed, so it has no results: see `heddle why {id}`"
+    );
+    let mut interrupts = Interrupts::catch()?;
+    let has_any = tokio::select! {
+        committed = results::commit(client, id, dir) => committed?,
+        _ = interrupts.next() => return Ok(KILLED.into()),
+    };
+    ensure!(has_any, "{id} has no results: only what `output` matches is kept");
+    Ok(ExitCode::SUCCESS)
+}
+
 /// Those of the tasks that have ended so far.
 async fn of_tasks(client: &Client, job: &str, dir: PathBuf) -> Result<ExitCode> {
     let (mut results, mut harvest) = (map::Results::new(client, job, false), Harvest::new(dir));
     while let Some(batch) = results.next().await? {
         for result in batch.iter().filter(|result| report::is_final(result)) {
-            harvest.gather(client, result).await;
+            harvest.gather(client, Graph::default(), result).await;
         }
     }
     let advice = match results.job.ended_micros {

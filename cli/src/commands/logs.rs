@@ -13,7 +13,9 @@ use crate::{
     FAILED,
     client::{Client, Server, Target},
     cluster::Need,
-    console, map,
+    console,
+    dag::Filter,
+    map,
     report::Table,
     stream::{Log, Relay},
 };
@@ -24,6 +26,7 @@ use crate::{
   heddle logs last
   heddle logs -f --tail 20 application_1727700000000_0042
   heddle logs --stderr last | grep -i error
+  heddle logs last --vertex sum --task 3
   heddle logs --list last; heddle logs --file gc/0.log last
 
 By default the job's stdout goes to your stdout, and its stderr to your stderr. Its log files are
@@ -53,6 +56,8 @@ pub struct Logs {
     /// Print the list as an array of objects
     #[arg(long, requires = "list", conflicts_with_all = ["stdout", "stderr", "file"])]
     json: bool,
+    #[command(flatten, next_help_heading = "For a job of tasks")]
+    filter: Filter,
 }
 
 impl Logs {
@@ -68,9 +73,10 @@ impl Logs {
                 kind == ApplicationKind::Job && is_plain,
                 "{target} has logs in each container: name one that `heddle why {target}` lists"
             );
-            let is_whole = map::print_attempts(client, target, self.follow).await?;
+            let is_whole = map::print_attempts(client, target, &self.filter, self.follow).await?;
             return Ok(if is_whole { ExitCode::SUCCESS } else { FAILED.into() });
         }
+        ensure!(self.filter == Filter::default(), "{target} is not a job of tasks");
         let mut files = Vec::new();
         if self.list || self.tail.is_some() {
             let request = v1::ListLogsRequest { target: target.clone() };

@@ -11,13 +11,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::value_parser;
-use heddle_proto::{
-    Bytes,
-    v1::{self, submit_request::Kind},
-};
+use heddle_proto::v1::{self, submit_request::Kind};
 
-use super::{values, work::Work};
+use super::{Reuse, Work};
 use crate::{
     FAILED,
     client::{Client, Server, Target},
@@ -53,35 +49,11 @@ pub struct Map {
     /// Items end in a NUL byte, as from `find -print0`
     #[arg(short = '0', long, conflicts_with = "array")]
     null: bool,
-    /// The most tasks at once [default: as many as there is room for]
-    #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    slots: Option<u32>,
-    /// Give every task a fresh container
-    #[arg(long)]
-    no_reuse: bool,
-    /// Retire a container after so many tasks [default: no limit]
-    #[arg(long, value_name = "N", allow_hyphen_values = true, conflicts_with = "no_reuse")]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    max_tasks: Option<u32>,
-    /// Use the warm containers of this session, by id or name [default: containers of its own]
-    #[arg(long, value_name = "SESSION")]
-    session: Option<String>,
-    /// CMD is a worker: it starts once in each container, and is given item after item
-    #[arg(long)]
-    worker: bool,
-    /// How often a task that fails is tried again
-    #[arg(long, value_name = "N", allow_hyphen_values = true, default_value_t = 0)]
-    retries: u32,
+    #[command(flatten)]
+    reuse: Reuse,
     /// Give up once more tasks than this have failed [default: try every task]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     max_failures: Option<u64>,
-    /// Try a task that is killed for memory again with twice as much, up to this [default: never]
-    #[arg(long, value_name = "SIZE", allow_hyphen_values = true, value_parser = values::size)]
-    max_mem: Option<Bytes>,
-    /// Never start a task twice: one that is lost with its node fails [default: it runs again]
-    #[arg(long, conflicts_with_all = ["retries", "max_mem"])]
-    never_rerun: bool,
     /// Send the items, print the job's id and leave. `heddle wait` rejoins it
     #[arg(long, conflicts_with_all = ["json", "keep_order"])]
     detach: bool,
@@ -107,16 +79,7 @@ struct Source {
 
 impl Map {
     pub async fn execute(mut self, server: &Server) -> Result<ExitCode> {
-        let options = v1::JobOptions {
-            session: self.session.unwrap_or_default(),
-            worker: self.worker,
-            slots: self.slots.unwrap_or(0),
-            retries: self.retries,
-            max_failures: self.max_failures,
-            max_memory_bytes: self.max_mem.unwrap_or_default().0,
-            never_rerun: self.never_rerun,
-            tasks_per_container: self.max_tasks.unwrap_or(self.no_reuse.into()),
-        };
+        let options = v1::JobOptions { max_failures: self.max_failures, ..self.reuse.options() };
         let is_given = self.source.array.is_some() || self.source.each_line.is_some();
         let items = (is_given || self.failed.is_none()).then(|| self.source.open(self.null));
         let items = items.transpose()?;
@@ -142,8 +105,7 @@ impl Map {
             };
             let feed = async {
                 match feed.await {
-                    // The job has ended under it, and its own summary says why.
-                    Err(_) if !self.detach && has_ended(client, job).await => pending().await,
+                    Err(_) if !self.detach && map::has_ended(client, job).await => pending().await,
                     fed => fed,
                 }
             };
@@ -179,10 +141,4 @@ impl Source {
         };
         Ok(Items::Stream(name, if null { 0 } else { b'\n' }, from))
     }
-}
-
-async fn has_ended(client: &Client, job: &str) -> bool {
-    let Ok(job) = job.parse() else { return false };
-    let known = client.explain(job).await.ok().and_then(|(job, _)| job);
-    known.is_some_and(|job| job.ended_micros > 0 || !job.diagnostics.is_empty())
 }

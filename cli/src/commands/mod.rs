@@ -19,9 +19,11 @@ mod logs;
 mod manual;
 mod map;
 mod nodes;
+mod policy;
 mod ps;
 mod queues;
 mod restore;
+mod reuse;
 mod revoke;
 mod run;
 mod scheduler;
@@ -29,7 +31,7 @@ mod session;
 mod status;
 mod submit;
 mod tasks;
-mod values;
+pub mod values;
 mod wait;
 mod why;
 mod work;
@@ -42,6 +44,7 @@ use heddle_proto::{
     Bytes,
     daemon::config::{Kind, Source},
 };
+pub use reuse::Reuse;
 pub use work::Work;
 
 use crate::{client::Server, logging};

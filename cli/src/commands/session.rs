@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use heddle_proto::{
-    Span, Timestamp,
+    Timestamp,
     v1::{self, ApplicationKind, submit_request::Kind},
 };
 use serde_json::json;
 
-use super::{ps, work::Application};
+use super::{policy::Policy, ps, work::Application};
 use crate::{
     client::{Client, Server},
     cluster::Need,
@@ -21,6 +21,7 @@ use crate::{
 #[command(after_help = "Examples:
   heddle session start --name work --min-held 4
   heddle map --session work --array 1-100 -- ./step {}
+  heddle session start --name shared --task-queues individual --dag-priority concurrent
   heddle session list
   heddle session stop work")]
 pub struct Session {
@@ -35,12 +36,8 @@ pub struct Session {
 enum Action {
     /// Start one, and print its id
     Start {
-        /// How many used containers it keeps while it has no work
-        #[arg(long, value_name = "N", allow_hyphen_values = true, default_value_t = 0)]
-        min_held: u32,
-        /// End it after this long without a job [default: the scheduler's, normally 5m]
-        #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
-        idle_timeout: Option<Span>,
+        #[command(flatten)]
+        policy: Policy,
         #[command(flatten)]
         application: Box<Application>,
     },
@@ -59,9 +56,8 @@ impl Session {
         let kind = ApplicationKind::Session.into();
         let live = ps::list(client, v1::ListApplicationsRequest { kind, ..Default::default() });
         match self.action {
-            Action::Start { min_held, idle_timeout, application } => {
-                let timeout_micros = idle_timeout.map(Span::as_micros);
-                let kind = Some(Kind::Session(v1::SessionOptions { min_held, timeout_micros }));
+            Action::Start { policy, application } => {
+                let kind = Some(Kind::Session(policy.into()));
                 let request = v1::SubmitRequest { kind, ..application.request(true)? };
                 let id = Uploads::default().submit(client, &request).await?.application;
                 if self.json {

@@ -10,7 +10,7 @@ use super::ps::Row;
 use crate::{
     client::{Client, Server, Target},
     cluster::Need,
-    console,
+    console, dag,
     link::Stub,
     report::{self, Page, lower_case},
 };
@@ -36,10 +36,13 @@ impl Status {
         let known = client.explain(id).await?.0;
         let application = known.with_context(|| format!("only records of {id} are kept"))?;
         if !self.json {
-            return console::print(report::status(&application, Timestamp::now()));
+            let mut page = report::status(&application, Timestamp::now());
+            dag::add_vertices(&mut page, &application);
+            return console::print(page);
         }
         let mut object = json!(Row::of(&application));
         object["attempts"] = application.attempts.iter().map(attempt).collect();
+        object["vertices"] = dag::vertex_objects(&application);
         console::print_json(&object)
     }
 

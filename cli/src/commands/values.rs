@@ -30,11 +30,20 @@ pub fn timeout(given: &str) -> Result<Span> {
     Ok(span)
 }
 
-pub fn fraction(given: &str) -> Result<f64> {
+/// A number, or a percentage.
+fn ratio(given: &str) -> Option<f64> {
     let (number, whole) =
         given.trim().strip_suffix('%').map_or((given, 1.0), |number| (number, 100.0));
-    let fraction = number.trim().parse().ok().map(|number: f64| number / whole);
-    fraction.filter(|&fraction| 0.0 < fraction && fraction < 1.0).with_context(|| {
+    number.trim().parse().ok().map(|number: f64| number / whole)
+}
+
+pub fn share(given: &str) -> Result<f64> {
+    let share = ratio(given).filter(|share| (0.0..=1.0).contains(share));
+    share.with_context(|| format!("{} is not a share from 0 to 1: write 0.8 or 80%", shown(given)))
+}
+
+pub fn fraction(given: &str) -> Result<f64> {
+    ratio(given).filter(|&fraction| 0.0 < fraction && fraction < 1.0).with_context(|| {
         format!("{} is not a fraction between 0 and 1: write 0.8 or 80%", shown(given))
     })
 }

@@ -8,12 +8,14 @@ use heddle_proto::{
     audit::Sealed,
     v1::{self, ApplicationKind},
 };
+use heddle_report::dag::Graph;
 use serde_json::{Value, json};
 
 use super::ps::Row;
 use crate::{
     client::{Client, Server, Source, Target},
     console,
+    dag::Explanation,
     report::{self, Page, Summary},
 };
 
@@ -89,8 +91,13 @@ impl Why {
         let target = if is_one { self.id.to_string() } else { application.id.clone() };
         let request = v1::ExplainRequest { target };
         let live = client.call(async |stub| stub.explain(request.clone()).await).await?.containers;
+        let explanation = match is_one || Graph::of(application).is_empty() {
+            true => None,
+            false => Some(Explanation::read(client, &application.id).await?),
+        };
         if self.json {
             let mut object = json!(Row::of(application));
+            explanation.inspect(|explanation| explanation.add_to(&mut object));
             let brief = |it: &v1::ContainerStatus| {
                 let state = report::lower_case(it.state().as_str_name());
                 json!({ "container": it.container, "node": it.node, "state": state, "activity": it.activity })
@@ -106,6 +113,9 @@ impl Why {
         }
         page = report::status(application, Timestamp::now());
         page.field("Holds", live.iter().rev().take(SHOWN).rev().map(report::live_container));
+        if let Some(explanation) = explanation {
+            return console::print(explanation.around(page));
+        }
         let ended = records.iter().rev().take(SHOWN).rev().map(|sealed| &sealed.record);
         page.field(
             "Last ended",

@@ -44,10 +44,10 @@ pub struct Work {
     /// Bring back the files that match, relative to where the command starts. A directory comes
     /// whole, and ** crosses directories. May be repeated [default: none]
     #[arg(long, value_name = "GLOB")]
-    output: Vec<String>,
+    pub output: Vec<String>,
     /// Where to put them. It is created if it is missing [default: the current directory]
     #[arg(long, value_name = "DIR")]
-    output_dir: Option<PathBuf>,
+    pub output_dir: Option<PathBuf>,
     /// Give the command's words to bash as one line, with {{NAME}}, <LOG_DIR> and <CPS> expanded
     #[arg(long)]
     shell: bool,
@@ -70,7 +70,7 @@ pub struct Work {
     #[command(flatten)]
     confinement: Confinement,
     #[command(flatten)]
-    application: Application,
+    pub application: Application,
 }
 
 /// How much of each resource a container takes.

@@ -18,6 +18,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use heddle_proto::v1::{self, ResourceType};
 pub use per_task::PerTask;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+pub use syntax::is_url;
 use syntax::{Options, Resource, Source, Visibility};
 use upload::Upload;
 pub use upload::Uploads;

@@ -43,8 +43,21 @@ impl PerTask {
         self.0.is_empty()
     }
 
+    /// These, or if there are none, the file that the item names.
+    pub fn or_the_item(mut self) -> Result<Self> {
+        if self.is_empty() {
+            self.0.push(Resource::parse(OsString::from_vec(SLOT.into()))?);
+        }
+        Ok(self)
+    }
+
     /// The task for an item. What may have to be uploaded for it joins `uploads`.
-    pub async fn task(&self, item: &[u8], uploads: &mut Uploads) -> Result<v1::Task> {
+    pub async fn task(
+        &self,
+        item: &[u8],
+        may_inline: bool,
+        uploads: &mut Uploads,
+    ) -> Result<v1::Task> {
         let mut task = v1::Task { item: item.into(), ..Default::default() };
         for Resource { source: template, name, options } in &self.0 {
             let source = source_for(template, item)?;
@@ -59,6 +72,7 @@ impl PerTask {
                 task.argument = [no_option, &name].concat();
             }
             if let Source::Path(path) = &source
+                && may_inline
                 && *options == Options::default()
                 && let Some(file) = inline(path, &name)?
             {
@@ -125,7 +139,9 @@ mod tests {
         let task = async |template: &str, item: &[u8]| {
             let template = Resource::parse(template.into()).unwrap();
             assert!(has_slot(&template));
-            PerTask(vec![template], Visibility::Private).task(item, &mut Uploads::default()).await
+            PerTask(vec![template], Visibility::Private)
+                .task(item, true, &mut Uploads::default())
+                .await
         };
 
         let own = task("{}", path.as_os_str().as_bytes()).await.unwrap();

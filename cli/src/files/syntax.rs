@@ -102,7 +102,7 @@ fn shown(given: &str) -> String {
 }
 
 /// Only `scheme://` makes it one, so `a:b` is a path.
-pub(super) fn is_url(given: &[u8]) -> bool {
+pub fn is_url(given: &[u8]) -> bool {
     let scheme = given.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
     scheme > 0 && given[scheme..].starts_with(b"://")
 }

@@ -111,6 +111,10 @@ pub struct Uploads {
 }
 
 impl Uploads {
+    pub fn join(&mut self, more: Self) {
+        self.all.extend(more.all);
+    }
+
     pub async fn submit(
         &self,
         client: &Client,

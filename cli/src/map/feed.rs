@@ -30,8 +30,8 @@ pub async fn feed(
     if let Items::Array(array) = &items
         && let Some(range) = array.as_range().filter(|_| files.is_empty())
     {
-        (batch.request.range, batch.request.close) = (Some(range), true);
-        return batch.send().await;
+        batch.request.range = Some(range);
+        return batch.close().await;
     }
     let mut groups = read(items);
     let skip = |problem: String| {
@@ -41,7 +41,7 @@ pub async fn feed(
     while let Some(group) = groups.recv().await {
         for item in group.map_err(|error| skip(format!("{error:#}"))).unwrap_or_default() {
             let shown = || text::shorten(&String::from_utf8_lossy(&item), 100);
-            match files.task(&item, &mut batch.uploads).await {
+            match files.task(&item, true, &mut batch.uploads).await {
                 Ok(task) => batch.push(task).await?,
                 Err(error) => skip(format!("skipped '{}': {error:#}", shown())),
             }
@@ -50,8 +50,14 @@ pub async fn feed(
             batch.send().await?;
         }
     }
-    batch.request.close = true;
-    batch.send().await
+    batch.close().await
+}
+
+/// Whether a job has ended under its feeder, and so says why itself.
+pub async fn has_ended(client: &Client, job: &str) -> bool {
+    let Ok(job) = job.parse() else { return false };
+    let known = client.explain(job).await.ok().and_then(|(job, _)| job);
+    known.is_some_and(|job| job.ended_micros > 0 || !job.diagnostics.is_empty())
 }
 
 /// On a thread of its own, since a pipe may keep it waiting for as long as it likes.
@@ -75,22 +81,25 @@ fn read(items: Items) -> mpsc::Receiver<Result<Vec<Vec<u8>>>> {
     groups
 }
 
-struct Batch<'a> {
+pub struct Batch<'a> {
     client: &'a Client,
     request: v1::AddTasksRequest,
-    uploads: Uploads,
+    pub uploads: Uploads,
     bytes: usize,
+    /// With those that have been sent.
+    pub all_bytes: usize,
 }
 
 impl<'a> Batch<'a> {
-    fn new(client: &'a Client, job: &str) -> Self {
+    pub fn new(client: &'a Client, job: &str) -> Self {
         let request = v1::AddTasksRequest { target: job.into(), ..Default::default() };
-        Self { client, request, uploads: Uploads::default(), bytes: 0 }
+        Self { client, request, uploads: Uploads::default(), bytes: 0, all_bytes: 0 }
     }
 
-    async fn push(&mut self, task: v1::Task) -> Result<()> {
+    pub async fn push(&mut self, task: v1::Task) -> Result<()> {
         // What has to be uploaded first goes soon, so that its task need not wait for others'.
         self.bytes += task.encoded_len() + task.local_resources.len() * BATCH_BYTES / 4;
+        self.all_bytes += task.encoded_len();
         self.request.tasks.push(task);
         if self.request.tasks.len() >= BATCH_TASKS || self.bytes >= BATCH_BYTES {
             self.send().await?;
@@ -98,14 +107,25 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    pub async fn push_range(&mut self, range: v1::TaskRange) -> Result<()> {
+        self.request.range = Some(range).filter(|range| range.count > 0);
+        self.send().await
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        self.request.close = true;
+        self.send().await
+    }
+
     async fn send(&mut self) -> Result<()> {
         let Self { client, request, uploads, .. } = self;
-        if request.tasks.is_empty() && !request.close {
+        if request.tasks.is_empty() && request.range.is_none() && !request.close {
             return Ok(());
         }
         let add = async || client.call(async |stub| stub.add_tasks(request.clone()).await).await;
         uploads.provide(client, add, |answer| &answer.missing_uploads).await?;
-        request.first_index += request.tasks.len() as u64;
+        let ranged = request.range.take().map_or(0, |range| range.count);
+        request.first_index += request.tasks.len() as u64 + ranged;
         request.tasks.clear();
         (self.uploads, self.bytes) = (Uploads::default(), 0);
         Ok(())

@@ -1,24 +1,28 @@
 //! Stays with a job until it ends: prints its tasks' output, fetches their files, and sums up.
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use heddle_proto::{
     audit::Record,
     v1::{self, FinalStatus, TaskOutcome},
 };
+use heddle_report::dag::Graph;
 use prost::Message;
-use tonic::Streaming;
 
-use super::output::Printer;
+use super::{Results, output::Printer};
 use crate::{
     FAILED, KILLED,
-    client::{Client, RETRY_PAUSE, Target, is_break},
+    client::{Client, Target},
     console,
-    link::refusal,
+    dag::{self, Explanation, Filter},
     progress::Bar,
     report::{self, Attempt},
-    results::Harvest,
+    results::{self, Harvest},
 };
 
 /// The summary speaks for the rest.
@@ -27,53 +31,13 @@ const MAX_NAMED_FAILURES: u64 = 10;
 const MAX_HELD_BYTES: usize = 64 << 20;
 const TASKS_FAILED: u8 = 1;
 
-/// A job's results, across broken connections.
-pub struct Results<'a> {
-    client: &'a Client,
-    request: v1::WatchTasksRequest,
-    stream: Option<Streaming<v1::WatchTasksResponse>>,
-    /// As it was last seen.
-    pub job: v1::Application,
-}
-
-impl<'a> Results<'a> {
-    /// `job` must mean the same in every call, as `last` may not.
-    pub fn new(client: &'a Client, job: &str, follow: bool) -> Self {
-        let request = v1::WatchTasksRequest { target: job.into(), skip: 0, follow };
-        Self { client, request, stream: None, job: Default::default() }
-    }
-
-    pub async fn next(&mut self) -> Result<Option<Vec<v1::TaskResult>>> {
-        loop {
-            let request = &self.request;
-            let stream = match &mut self.stream {
-                Some(stream) => stream,
-                none => none.insert(
-                    self.client.call(async |it| it.watch_tasks(request.clone()).await).await?,
-                ),
-            };
-            match stream.message().await {
-                Ok(Some(v1::WatchTasksResponse { results, application })) => {
-                    self.request.skip += results.len() as u64;
-                    self.job = application.unwrap_or_else(|| std::mem::take(&mut self.job));
-                    return Ok(Some(results));
-                }
-                Ok(None) if !request.follow || self.job.ended_micros > 0 => return Ok(None),
-                Err(status) if !is_break(&status) => return Err(refusal(status)),
-                Ok(None) | Err(_) => self.stream = None,
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-    }
-}
-
 /// How a job's tasks are shown.
 #[derive(clap::Args, Clone, Copy, Default)]
 #[group(skip)]
 pub struct Follower {
     /// Print the tasks' output in the order of their items [default: as each ends]
     #[arg(short, long)]
-    keep_order: bool,
+    pub keep_order: bool,
     /// Print only a summary on stdout, as an object
     #[arg(long)]
     pub json: bool,
@@ -88,14 +52,20 @@ impl Follower {
     ) -> Result<ExitCode> {
         let mut results = Results::new(client, job, true);
         let mut printer = Printer::new(client, !self.json);
-        let mut harvest = output_dir.map(Harvest::new);
+        let mut harvest = output_dir.clone().map(Harvest::new);
         let (mut order, mut failures) = (Order::default(), 0);
-        let mut bar = Bar::of_tasks();
+        let (mut bar, mut shown, mut announced) = (Bar::of_tasks(), HashSet::new(), HashSet::new());
         while let Some(batch) = bar.during(results.next()).await? {
+            let graph = Graph::of(&results.job);
             let mut ready: Vec<_> = batch.into_iter().filter(report::is_final).collect();
+            if !graph.is_empty() {
+                // A task whose partitions were lost ends twice, and files wait for the whole job.
+                ready.retain(|result| shown.insert(Attempt::of(result).index));
+                harvest = None;
+            }
             if let Some(harvest) = &mut harvest {
                 for result in &mut ready {
-                    bar.during(harvest.gather(client, result)).await;
+                    bar.during(harvest.gather(client, graph, result)).await;
                     // It may have to wait long for its turn.
                     result.end.iter_mut().for_each(|end| end.results = Vec::new());
                 }
@@ -105,19 +75,30 @@ impl Follower {
             }
             for result in ready {
                 printer.add(&result, &mut bar).await?;
-                failures += u64::from(result.outcome() == TaskOutcome::Failed);
-                if result.outcome() == TaskOutcome::Failed && failures <= MAX_NAMED_FAILURES {
+                let is_named = result.outcome() == TaskOutcome::Failed && graph.is_empty();
+                failures += u64::from(is_named);
+                if is_named && failures <= MAX_NAMED_FAILURES {
                     let record = record_of(client, &result.container).await;
                     printer.note(Attempt::of(&result).sentence(record.as_ref()));
+                }
+            }
+            for (vertex, news) in dag::finished(graph).filter(|_| console::is_watched()) {
+                if announced.insert(vertex) {
+                    printer.note(news);
                 }
             }
             printer.flush(&mut bar).await?;
             let progress = results.job.job.clone().unwrap_or_default();
             bar.total = if progress.closed { progress.tasks } else { 0 };
             bar.done.set(progress.succeeded + progress.failed + progress.cancelled);
-            bar.remark = report::hold_up(&results.job);
+            bar.has_pace = graph.is_empty();
+            bar.remark =
+                dag::under_way(&results.job).unwrap_or_else(|| report::hold_up(&results.job));
         }
         drop(bar);
+        if !Graph::of(&results.job).is_empty() {
+            return self.conclude_graph(client, &results.job, output_dir, printer.is_whole).await;
+        }
         let progress = results.job.job.clone().unwrap_or_default();
         if progress.closed && progress.tasks == 0 {
             console::note("there were no items to run");
@@ -134,26 +115,64 @@ impl Follower {
         } else if console::is_watched() || job.final_status() != FinalStatus::Succeeded {
             console::eprint(report::job_closing(job));
         }
-        Ok(ExitCode::from(match job.final_status() {
-            FinalStatus::Succeeded if is_whole => 0,
-            FinalStatus::Succeeded => FAILED,
-            FinalStatus::Killed => KILLED,
-            _ => TASKS_FAILED,
-        }))
+        Ok(exit_code(job, is_whole))
+    }
+
+    async fn conclude_graph(
+        self,
+        client: &Client,
+        job: &v1::Application,
+        output_dir: Option<PathBuf>,
+        is_whole: bool,
+    ) -> Result<ExitCode> {
+        let has_succeeded = job.final_status() == FinalStatus::Succeeded;
+        if let Some(dir) = output_dir.filter(|_| has_succeeded)
+            && !results::commit(client, &job.id, &dir).await?
+        {
+            console::note("nothing matched `output`, in any task");
+        }
+        if !has_succeeded {
+            console::eprint(Explanation::read(client, &job.id).await?.failure());
+        }
+        if self.json {
+            let mut object = serde_json::json!(report::JobSummary::of(job));
+            object["vertices"] = dag::vertex_objects(job);
+            console::print_json(&object)?;
+        } else if console::is_watched() || !has_succeeded {
+            console::eprint(dag::closing(job));
+        }
+        Ok(exit_code(job, is_whole))
     }
 }
 
-async fn record_of(client: &Client, container: &str) -> Option<Record> {
+fn exit_code(job: &v1::Application, is_whole: bool) -> ExitCode {
+    ExitCode::from(match job.final_status() {
+        FinalStatus::Succeeded if is_whole => 0,
+        FinalStatus::Succeeded => FAILED,
+        FinalStatus::Killed => KILLED,
+        _ => TASKS_FAILED,
+    })
+}
+
+pub async fn record_of(client: &Client, container: &str) -> Option<Record> {
     let (_, mut records) = client.explain(Target::Container(container.parse().ok()?)).await.ok()?;
     records.pop().map(|sealed| sealed.record)
 }
 
 /// The output of every attempt, those that were tried again too. Returns whether it was whole.
-pub async fn print_attempts(client: &Client, job: &str, follow: bool) -> Result<bool> {
+pub async fn print_attempts(
+    client: &Client,
+    job: &str,
+    filter: &Filter,
+    follow: bool,
+) -> Result<bool> {
     let mut results = Results::new(client, job, follow);
     let (mut printer, mut bar) = (Printer::new(client, true), Bar::of_tasks());
     while let Some(batch) = results.next().await? {
-        for result in &batch {
+        let is_wanted = filter.bind(&results.job)?;
+        for result in
+            batch.iter().filter(|it| is_wanted(it) && it.outcome() != TaskOutcome::OutputLost)
+        {
             printer.add(result, &mut bar).await?;
         }
         printer.flush(&mut bar).await?;

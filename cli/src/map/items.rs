@@ -48,6 +48,17 @@ impl Array {
     pub fn as_range(&self) -> Option<TaskRange> {
         if let [(range, 0)] = self.0[..] { Some(range) } else { None }
     }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|(range, _)| range.count).sum()
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.0.iter().flat_map(|&(range, width)| {
+            let numbers = (0..range.count as i64).map(move |at| range.start + at * range.step);
+            numbers.map(move |number| format!("{number:0width$}").into())
+        })
+    }
 }
 
 impl Items {
@@ -56,10 +67,7 @@ impl Items {
         match self {
             Self::Stream(name, separator, from) => return split(&name, separator, from, take),
             Self::List(items) => items.into_iter().all(|item| take(item, true)),
-            Self::Array(Array(ranges)) => ranges.into_iter().all(|(range, width)| {
-                let mut numbers = (0..range.count as i64).map(|at| range.start + at * range.step);
-                numbers.all(|number| take(format!("{number:0width$}").into(), true))
-            }),
+            Self::Array(array) => array.items().all(|item| take(item, true)),
         };
         Ok(())
     }

@@ -5,8 +5,10 @@ mod follow;
 mod items;
 mod output;
 mod rerun;
+mod results;
 
-pub use feed::feed;
-pub use follow::{Follower, Results, print_attempts};
+pub use feed::{Batch, feed, has_ended};
+pub use follow::{Follower, print_attempts, record_of};
 pub use items::{Array, Items};
 pub use rerun::Earlier;
+pub use results::Results;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use heddle_proto::v1::{self, TaskOutcome};
+use heddle_report::dag::Graph;
 
 use super::{Items, Results};
 use crate::{
@@ -31,6 +32,11 @@ impl Earlier {
             batch.into_iter().for_each(|result| earlier.enter(result));
         }
         ensure!(results.job.ended_micros > 0, "{} has not ended: `heddle wait` for it", earlier.id);
+        ensure!(
+            Graph::of(&results.job).is_empty(),
+            "{0} has vertices: run the rest with `heddle submit FILE --resume {0}`",
+            earlier.id
+        );
         Ok(Self { progress: results.job.job.unwrap_or_default(), ..earlier })
     }
 

@@ -14,7 +14,7 @@ mod tasks;
 pub mod tests;
 mod timeline;
 
-pub use advice::unmet;
+pub use advice::{all as advice, unmet};
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};
 pub use live::{

@@ -19,7 +19,10 @@ const MAX_RUNS_SHOWN: usize = 40;
 
 /// Whether no other attempt of its task will follow.
 pub fn is_final(result: &v1::TaskResult) -> bool {
-    !matches!(result.outcome(), TaskOutcome::Retried | TaskOutcome::Killed)
+    !matches!(
+        result.outcome(),
+        TaskOutcome::Retried | TaskOutcome::Killed | TaskOutcome::OutputLost
+    )
 }
 
 /// One try of a task, in JSON. What is not known is null.
@@ -158,7 +161,7 @@ fn add_failures(page: &mut Page, job: &v1::Application, progress: &v1::JobProgre
     let is_cut_short = progress.cancelled > 0 || job.final_status() == FinalStatus::Killed;
     page.field("Ended", Some(job.diagnostics.clone()).filter(|it| is_cut_short && !it.is_empty()));
     page.field("Failures", tallied(&progress.failures));
-    if progress.failed > 0 && job.kind() == ApplicationKind::Job {
+    if progress.failed > 0 && job.kind() == ApplicationKind::Job && progress.vertices.is_empty() {
         page.field("List", [format!("heddle tasks {} --failed", job.id)]);
         page.field("Rerun", [format!("heddle map --failed {} -- CMD...", job.id)]);
     }

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use heddle_proto::v1;
+use heddle_report::dag::{Graph, TaskName};
 use walkdir::WalkDir;
 
 use super::{fetch, unpack};
@@ -37,15 +38,20 @@ impl Harvest {
     }
 
     /// One task's trouble is told, and does not stop the others'.
-    pub async fn gather(&mut self, client: &Client, result: &v1::TaskResult) {
-        let index = Attempt::of(result).index;
-        if let Err(error) = self.take(client, result, index).await {
-            console::note(format_args!("the results of task {index} did not arrive: {error:#}"));
+    pub async fn gather(&mut self, client: &Client, graph: Graph<'_>, result: &v1::TaskResult) {
+        let task = graph.task(Attempt::of(result).index);
+        if let Err(error) = self.take(client, result, task).await {
+            console::note(format_args!("the results of {task} did not arrive: {error:#}"));
             self.is_whole = false;
         }
     }
 
-    async fn take(&mut self, client: &Client, result: &v1::TaskResult, index: u64) -> Result<()> {
+    async fn take(
+        &mut self,
+        client: &Client,
+        result: &v1::TaskResult,
+        task: TaskName<'_>,
+    ) -> Result<()> {
         let Some(end) = &result.end else { return Ok(()) };
         if end.results.is_empty() && !end.results_deposited {
             ensure!(!result.trimmed, "they have made room for newer ones");
@@ -57,12 +63,12 @@ impl Harvest {
         } else {
             unpack::extract(&end.results[..], stage.path(), &self.dir)?;
         }
-        let dir = self.place(stage.path(), index)?;
+        let dir = self.place(stage.path(), task)?;
         self.count += 1;
         unpack::merge(stage.path(), &dir)
     }
 
-    fn place(&mut self, stage: &Path, index: u64) -> Result<PathBuf> {
+    fn place(&mut self, stage: &Path, task: TaskName) -> Result<PathBuf> {
         let files = WalkDir::new(stage).into_iter().flatten().filter(|it| !it.file_type().is_dir());
         let hash =
             |file: walkdir::DirEntry| self.hasher.hash_one(file.path().strip_prefix(stage).ok());
@@ -71,14 +77,14 @@ impl Harvest {
             self.taken.extend(paths);
             return Ok(self.dir.clone());
         }
+        let stem = task.vertex.unwrap_or("task");
         if !std::mem::replace(&mut self.has_clashed, true) {
             console::note(format_args!(
-                "several tasks' files have one name, so later ones go to {}: name each after its \
-                 item or $HEDDLE_TASK_INDEX",
-                self.dir.join("task-INDEX").display()
+                "several tasks' files have one name, so later ones go to folders called {stem}-INDEX: \
+                 name each after its item or $HEDDLE_TASK_INDEX"
             ));
         }
-        let apart = self.dir.join(format!("task-{index}"));
+        let apart = self.dir.join(format!("{stem}-{}", task.index));
         fs::create_dir_all(&apart)?;
         Ok(apart)
     }

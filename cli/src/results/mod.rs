@@ -1,5 +1,6 @@
 //! Brings an ended job's results from the scheduler into a folder.
 
+mod commit;
 mod harvest;
 mod unpack;
 
@@ -9,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+pub use commit::commit;
 pub use harvest::Harvest;
 use heddle_proto::{ContainerId, v1};
 use tokio::io::{AsyncWriteExt, DuplexStream};

@@ -1,0 +1,10 @@
+//! A job of several vertices, from this side: from its file to the wire, and back into words.
+
+mod explain;
+mod inputs;
+mod plan;
+mod words;
+
+pub use explain::Explanation;
+pub use plan::Plan;
+pub use words::{Filter, Listed, add_vertices, closing, finished, under_way, vertex_objects};
