@@ -38,7 +38,7 @@ pub fn rule(path: &str) -> Option<Rule> {
             "Invite" | "IssueCredential" | "Revoke" | "Reload" | "DrainNode" | "ResumeNode"
             | "Examine" | "ListActs" | "Backup",
         ) => Rule::Administrators,
-        ("heddle.v1.NodeLink", "Join" | "Download" | "Deposit") => Rule::Nodes,
+        ("heddle.v1.NodeLink", "Join" | "Download" | "Deposit" | "WatchOutputs") => Rule::Nodes,
         ("heddle.v1.Enrollment", "Enroll") => Rule::Joiners,
         ("grpc.health.v1.Health", "Check" | "Watch")
         | (
@@ -74,7 +74,9 @@ mod tests {
     #[test]
     fn every_method_has_a_rule_and_nothing_else_does() {
         let files = FileDescriptorSet::decode(v1::DESCRIPTORS).unwrap().file;
-        let services: Vec<_> = files.iter().flat_map(|file| &file.service).collect();
+        let services = files.iter().flat_map(|file| &file.service);
+        // Agents serve that one.
+        let services: Vec<_> = services.filter(|service| service.name() != "Shuffle").collect();
         assert!(services.len() >= 5);
         for service in services {
             let rule = |method: &str| rule(&format!("/heddle.v1.{}/{method}", service.name()));

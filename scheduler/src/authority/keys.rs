@@ -26,6 +26,8 @@ struct Ring {
     next_seed: [u8; 32],
     /// What masters' grants are sealed with, and what they were in the last term.
     secrets: [[u8; 32]; 2],
+    /// What each application's secret for the shuffle is derived from. It never rolls.
+    shuffle: [u8; 32],
     since: Timestamp,
     /// When the last of the lasting tokens that it has signed expires.
     needed_until: Timestamp,
@@ -73,6 +75,7 @@ impl Keys {
             seed,
             next_seed,
             secrets,
+            shuffle: random(),
             since: now,
             needed_until: now,
             retired: Vec::new(),
@@ -101,6 +104,12 @@ impl Keys {
     /// of a signature. `expires` must be less than a day away.
     pub fn seal_grant(&self, container: &str, expires: Timestamp) -> String {
         format!("{}.{:x}", expires.0, seal(&lock(&self.0).sealers[0], container, expires))
+    }
+
+    /// What a node shows to be given an application's partitions. It is always the same.
+    pub fn shuffle_secret(&self, application: &str) -> Vec<u8> {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &lock(&self.0).ring.shuffle);
+        hmac::sign(&key, application.as_bytes()).as_ref().to_vec()
     }
 
     pub fn check_grant(
@@ -146,12 +155,13 @@ impl Keys {
         if now < state.ring.since + TERM {
             return false;
         }
-        let Ring { id, next_seed: seed, secrets, needed_until, .. } = state.ring;
+        let Ring { id, next_seed: seed, secrets, shuffle, needed_until, .. } = state.ring;
         let mut retired = std::mem::take(&mut state.ring.retired);
         retired.retain(|key| now < key.needed_until);
         retired.push(Retired { id, public: state.signer.public().key, needed_until });
         let (id, next_seed, secrets) = (id + 1, random(), [random(), secrets[0]]);
-        let ring = Ring { id, seed, next_seed, secrets, since: now, needed_until: now, retired };
+        let ring =
+            Ring { id, seed, next_seed, secrets, shuffle, since: now, needed_until: now, retired };
         *state = ring.into();
         drop(state);
         self.save(to);

@@ -31,6 +31,8 @@ pub struct Application {
     pub progress: f64,
     /// For a job or a session. While that lives, the stored copy may be stale.
     pub job: Option<Wire<v1::JobProgress>>,
+    /// For a job that resumes another, the first of their line.
+    pub resumes: Option<ApplicationId>,
     /// The first decision to end it. It ends once its last container has.
     pub outcome: Option<Outcome>,
     pub end: Option<End>,
@@ -144,6 +146,12 @@ impl Kind {
         matches!(self, Self::Job(_) | Self::Session(_))
     }
 
+    /// The options of a job that has vertices. Those are without their specs.
+    pub fn graph(&self) -> Option<&v1::JobOptions> {
+        let Self::Job(options) = self else { return None };
+        (!options.vertices.is_empty()).then_some(options)
+    }
+
     pub fn master(&self) -> Option<&v1::MasterOptions> {
         if let Self::Master(options) = self { Some(options) } else { None }
     }
@@ -162,6 +170,7 @@ impl Application {
             attempts: Vec::new(),
             progress: 0.0,
             job: None,
+            resumes: None,
             outcome: None,
             end: None,
             stuck: 0,
@@ -189,6 +198,19 @@ impl Application {
         } else {
             None
         }
+    }
+
+    /// The application that its partitions are filed under.
+    pub fn origin(&self) -> ApplicationId {
+        self.resumes.unwrap_or(self.id)
+    }
+
+    /// Whether nodes are to keep its partitions: while it lives, and then for resuming it.
+    pub fn has_partitions(&self, now: Timestamp, resume_window: Span) -> bool {
+        self.end.is_none_or(|end| {
+            self.final_status() != Some(FinalStatus::Succeeded)
+                && now.since(end.at) < resume_window.0
+        })
     }
 
     /// Takes in a record that has come to stand for a container after this ended, as when a lost

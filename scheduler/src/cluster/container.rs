@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use heddle_proto::{
-    Cause, ContainerId, NodeName, Resources, Timestamp,
+    ApplicationId, Cause, ContainerId, NodeName, Resources, Timestamp,
     audit::Decider,
     v1::{self, ContainerState},
 };
@@ -14,6 +14,8 @@ use super::Spec;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Container {
     pub id: ContainerId,
+    /// The session that it has been recycled to, unless that is the one which its id names.
+    pub holder: Option<ApplicationId>,
     /// The ask that it was granted for.
     pub ask: u32,
     pub size: Resources,
@@ -64,6 +66,11 @@ pub struct Verdict {
 }
 
 impl Container {
+    /// The application that it counts against, and ends with.
+    pub fn owner(&self) -> ApplicationId {
+        self.holder.unwrap_or(self.id.application)
+    }
+
     pub fn node(&self) -> &NodeName {
         &self.placement.node
     }

@@ -19,8 +19,8 @@ const TOKEN_LIFE: Duration = Duration::from_secs(600);
 impl Cluster {
     /// Enters a new or restored container in the books, but for the resource manager's.
     pub(super) fn enter(&mut self, container: Container) {
-        let Some(live) = self.applications.get_mut(&container.id.application) else { return };
-        live.containers += 1;
+        let Some(live) = self.applications.get_mut(&container.owner()) else { return };
+        live.own(container.id);
         if live.application.container == Some(container.id) {
             live.application.placement = Some(container.placement.clone());
             live.application.size = container.size;
@@ -41,13 +41,13 @@ impl Cluster {
         self.rm.release(id);
         self.timers.cancel(&Timer::Grant(id));
         self.nodes.get_mut(container.node())?.containers.remove(&id);
-        let live = self.applications.get_mut(&id.application)?;
-        live.containers -= 1;
+        let live = self.applications.get_mut(&container.owner())?;
+        live.disown(id);
         live.warnings.remove(&id);
         let submitter = live.application.request.submitter.clone();
         if container.placement.state == ContainerState::Stuck {
             live.application.stuck -= 1;
-            self.show(id.application);
+            self.show(container.owner());
         }
         if let Some(spec) = container.spec() {
             self.let_go(&submitter, spec);
@@ -98,7 +98,7 @@ impl Cluster {
             return;
         };
         let (Some(application), Some(spec)) =
-            (self.application(id.application), self.spec_of(container))
+            (self.application(container.owner()), self.spec_of(container))
         else {
             return;
         };
@@ -125,7 +125,7 @@ impl Cluster {
     }
 
     fn claim(&self, container: &Container) -> v1::ContainerClaim {
-        let application = self.application(container.id.application);
+        let application = self.application(container.owner());
         v1::ContainerClaim {
             container: container.id.to_string(),
             user: application.map(|it| it.request.user.to_string()).unwrap_or_default(),
@@ -197,7 +197,7 @@ impl Cluster {
         size: Resources,
         verdict: Verdict,
     ) -> Option<Arc<Sealed>> {
-        let (live, container) = (self.applications.get(&id.application)?, self.container(id));
+        let (live, container) = (self.applications.get(&self.owner_of(id))?, self.container(id));
         let (request, no_spec) = (&live.application.request, Spec::default());
         let spec = container.map_or(Some(&live.spec), |it| self.spec_of(it)).unwrap_or(&no_spec);
         let job = Job::new(&request.name, &request.queue, spec);
@@ -230,7 +230,7 @@ impl Cluster {
         let (record, id) = (&sealed.record, sealed.record.container);
         let concerns_master = self.concerns_master(id);
         let Some(container) = self.remove(id) else { return };
-        let Some(live) = self.applications.get_mut(&id.application) else { return };
+        let Some(live) = self.applications.get_mut(&container.owner()) else { return };
         let is_own = live.application.container == Some(id);
         if is_own && let Some(placement) = &mut live.application.placement {
             placement.started = record.timeline.started.or(placement.started);
@@ -249,6 +249,6 @@ impl Cluster {
             }
             Kind::Master(_) => {}
         }
-        self.end_if_empty(id.application);
+        self.end_if_empty(container.owner());
     }
 }

@@ -1,17 +1,20 @@
 //! An application's way from its submission to its end.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use heddle_proto::{
-    ApplicationId, Bytes, Cause, ContainerId, UserName,
+    ApplicationId, Bytes, Cause, ContainerId, NodeName, UserName,
     audit::{Decider, Sealed},
     v1,
 };
 use prost::Message;
 
 use super::{
-    Answer, Application, Chore, Cluster, End, FinalStatus, Kill, Kind, Outcome, Output, Refusal,
-    Request, Spec, Verdict, Write, asks::Asks, sharing::Terms, timers::Timer,
+    Answer, Application, Chore, Cluster, End, FinalStatus, Graph, Kill, Kind, Outcome, Output,
+    Refusal, Request, Spec, Verdict, Write, asks::Asks, sharing::Terms, timers::Timer,
 };
 
 /// The most memory that one submitter's commands and environments may take up here.
@@ -20,7 +23,12 @@ const MAX_HELD: Bytes = Bytes::mib(256);
 pub struct Live {
     pub application: Application,
     pub spec: Spec,
+    /// For a job with vertices, the spec of each, and the nodes that may hold its partitions.
+    pub vertices: Vec<Spec>,
+    pub holders: BTreeSet<NodeName>,
     pub containers: u32,
+    /// Those of them that were granted to another session.
+    pub borrowed: BTreeSet<ContainerId>,
     /// Those of each ask that is outstanding.
     pub terms: BTreeMap<u32, Terms>,
     /// The asks of a master that has a stream open.
@@ -40,8 +48,25 @@ pub struct Holdings {
     bytes: usize,
 }
 
+impl Live {
+    pub fn own(&mut self, id: ContainerId) {
+        self.containers += 1;
+        self.borrowed.extend((id.application != self.application.id).then_some(id));
+    }
+
+    pub fn disown(&mut self, id: ContainerId) {
+        self.containers -= 1;
+        self.borrowed.remove(&id);
+    }
+}
+
 impl Cluster {
-    pub(super) fn submit(&mut self, mut request: Request, spec: Spec) -> Result<(), Refusal> {
+    pub(super) fn submit(
+        &mut self,
+        mut request: Request,
+        spec: Spec,
+        graph: Graph,
+    ) -> Result<(), Refusal> {
         let held = self.holdings.get(&request.submitter).map_or(0, |held| held.applications);
         if held >= self.config.applications.max_live_per_user {
             return Err(Refusal::Full(format!(
@@ -49,17 +74,19 @@ impl Cluster {
                  max_live_per_user: wait for some to end"
             )));
         }
-        self.check_bulk(&request.submitter, &spec)?;
+        self.check_bulk(&request.submitter, graph.specs.iter().chain([&spec]))?;
         if request.kind.has_tasks() {
             self.admit_job(&mut request)?;
         }
         self.admit(&mut request)?;
+        self.admit_graph(&mut request, &graph.specs)?;
         self.cap_memory(&mut request)?;
         let (id, size) = (self.next_application, self.size_for(&request));
         self.next_application.sequence += 1;
         self.effects.answer = Answer::Submitted(id);
 
         let mut application = Application::new(id, request, size, self.now);
+        application.resumes = graph.heritage.as_ref().map(|heritage| heritage.origin);
         let kind = application.request.kind.clone();
         if kind == Kind::Container {
             let own = ContainerId { application: id, attempt: 1, epoch: self.epoch, number: 1 };
@@ -70,7 +97,7 @@ impl Cluster {
         self.show(id);
         match kind {
             Kind::Container => self.ask_for_own(id),
-            Kind::Job(_) | Kind::Session(_) => self.open_job(id),
+            Kind::Job(_) | Kind::Session(_) => self.open_job(id, graph),
             Kind::Master(_) => self.begin_attempt(id),
         }
         Ok(())
@@ -86,7 +113,10 @@ impl Cluster {
             terms: BTreeMap::new(),
             application,
             spec,
+            vertices: Vec::new(),
+            holders: BTreeSet::new(),
             containers: 0,
+            borrowed: BTreeSet::new(),
             master: None,
             warnings: BTreeMap::new(),
             record: None,
@@ -96,9 +126,14 @@ impl Cluster {
         self.renew(id);
     }
 
-    pub(super) fn check_bulk(&self, submitter: &UserName, spec: &Spec) -> Result<(), Refusal> {
+    pub(super) fn check_bulk<'a>(
+        &self,
+        submitter: &UserName,
+        specs: impl IntoIterator<Item = &'a Spec>,
+    ) -> Result<(), Refusal> {
         let held = self.holdings.get(submitter).map_or(0, |held| held.bytes);
-        if (held + spec.encoded_len()) as u64 <= MAX_HELD.0 {
+        let more: usize = specs.into_iter().map(|spec| spec.encoded_len()).sum();
+        if (held + more) as u64 <= MAX_HELD.0 {
             return Ok(());
         }
         Err(Refusal::Full(format!(
@@ -214,11 +249,13 @@ impl Cluster {
     pub(super) fn end(&mut self, id: ApplicationId) {
         self.dismiss_master(id);
         self.rm.remove(id);
-        let Some(Live { mut application, spec, record, .. }) = self.applications.remove(&id) else {
+        let Some(Live { mut application, spec, vertices, holders, record, .. }) =
+            self.applications.remove(&id)
+        else {
             return;
         };
         let submitter = &application.request.submitter;
-        self.let_go(submitter, &spec);
+        vertices.iter().chain([&spec]).for_each(|spec| self.let_go(submitter, spec));
         if let Some(held) = self.holdings.get_mut(submitter) {
             held.applications -= 1;
             if held.applications == 0 {
@@ -233,6 +270,7 @@ impl Cluster {
             exit = attempt.exit;
         }
         application.end = Some(End { at: self.now, exit });
+        self.drop_partitions(&application, holders);
         self.effects.writes.push(Write::Changed(application.clone()));
         self.effects.outputs.push(Output::Show(application, record));
     }

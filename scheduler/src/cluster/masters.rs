@@ -96,7 +96,7 @@ impl Cluster {
         };
         match &held.program {
             None => {
-                self.check_bulk(&self.applications[&id].application.request.submitter, &spec)?;
+                self.check_bulk(&self.applications[&id].application.request.submitter, [&spec])?;
                 self.start(container, Program::Given(spec), None);
                 Ok(())
             }

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use heddle_proto::{
-    ApplicationId, ContainerId, NodeName, Span, Timestamp, UserName,
+    ApplicationId, ContainerId, NodeName, Span, UserName,
     audit::{Chain, Head, Sealed},
     v1::{self, master_event, scheduler_message},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Application, Container, Drain, Kill, Request, Spec, Wire, wire};
+use super::{Application, Container, Drain, Kill, Request, Spec, Unsigned, Wire, wire};
 use crate::Config;
 
 /// What one run of the scheduler takes over from those before it.
@@ -31,15 +31,39 @@ pub struct Past {
 /// Each part is in the order that it was written.
 #[derive(Clone, Default)]
 pub struct JobPast {
+    /// One for each vertex.
+    pub specs: Vec<Spec>,
     pub tasks: Vec<v1::AddTasksRequest>,
     pub results: Vec<v1::TaskResult>,
     pub handed: Vec<(u64, ContainerId)>,
+}
+
+/// What a job with vertices is submitted with, besides its request.
+#[derive(Debug, Default)]
+pub struct Graph {
+    /// One for each vertex.
+    pub specs: Vec<Spec>,
+    pub heritage: Option<Heritage>,
+}
+
+/// What a job takes over from the one that it resumes.
+#[derive(Debug)]
+pub struct Heritage {
+    pub from: ApplicationId,
+    /// The first job of their line.
+    pub origin: ApplicationId,
+    /// Nodes may still have its partitions.
+    pub has_partitions: bool,
+    /// Without their bytes.
+    pub results: Vec<v1::TaskResult>,
 }
 
 #[derive(Debug)]
 pub enum Event {
     /// A session or an unmanaged master has an empty spec. Answered with [`Answer::Submitted`].
     Submit(Request, Spec),
+    /// Answered in the same way.
+    SubmitGraph(Request, Graph),
     Renew(ApplicationId),
     Kill(ApplicationId, Kill),
     AddTasks(ApplicationId, v1::AddTasksRequest),
@@ -96,6 +120,9 @@ pub enum Report {
     Status(v1::ContainerStatus),
     Health(v1::Health),
     Tasks(v1::TaskReport),
+    OutputsLost(v1::OutputsLost),
+    /// The applications that it had data of when it joined.
+    Holding(Vec<ApplicationId>),
     Heartbeat,
     Disconnected,
 }
@@ -124,7 +151,7 @@ pub enum Answer {
 pub enum Write {
     /// A new application.
     Submitted(Application, Spec),
-    /// Once it has an `end`, its spec, `Tasks` and `Handed` can go.
+    /// Once it has an `end`, its spec, `Specs`, `Tasks` and `Handed` can go.
     Changed(Application),
     /// A live container, new or changed.
     Container(Container),
@@ -143,6 +170,10 @@ pub enum Write {
     },
     /// `None` when the node resumes.
     Drain(NodeName, Option<Drain>),
+    /// Those of a new job's vertices.
+    Specs(ApplicationId, Vec<Spec>),
+    /// The results that a new job has so far are copies, without their bytes, of another's.
+    Resumed { job: ApplicationId, from: ApplicationId },
     /// More of a job's tasks, which begin where the last left off. There may be none, with `close`.
     Tasks(ApplicationId, Wire<v1::AddTasksRequest>),
     /// More of a job's results, after the `first` that it has.
@@ -165,48 +196,6 @@ pub enum Output {
     Show(Application, Option<Arc<Sealed>>),
 }
 
-/// A message whose tokens are still to be made, since the core holds no key.
-#[derive(Debug)]
-pub struct Unsigned<M> {
-    pub(super) message: M,
-    /// A launch's, with its expiry. A grant says all that its token needs.
-    pub(super) claim: Option<(v1::ContainerClaim, Timestamp)>,
-}
-
-impl<M> From<M> for Unsigned<M> {
-    fn from(message: M) -> Self {
-        Self { message, claim: None }
-    }
-}
-
-impl Unsigned<scheduler_message::Kind> {
-    pub fn sign(
-        mut self,
-        sign: impl Fn(v1::ContainerClaim, Timestamp) -> String,
-    ) -> scheduler_message::Kind {
-        if let scheduler_message::Kind::Launch(launch) = &mut self.message
-            && let Some((claim, expires)) = self.claim
-        {
-            launch.token = sign(claim, expires);
-        }
-        self.message
-    }
-}
-
-impl Unsigned<master_event::Kind> {
-    pub fn sign(mut self, sign: impl Fn(&str, Timestamp) -> String) -> master_event::Kind {
-        let grants = match &mut self.message {
-            master_event::Kind::Granted(grant) => std::slice::from_mut(grant),
-            master_event::Kind::Registered(registered) => &mut registered.containers,
-            _ => &mut [],
-        };
-        for grant in grants.iter_mut().filter(|grant| grant.expires_micros != 0) {
-            grant.token = sign(&grant.container, Timestamp(grant.expires_micros));
-        }
-        self.message
-    }
-}
-
 /// Why a well-formed event is turned down. It has changed nothing.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -225,4 +214,17 @@ pub enum Refusal {
     /// RESOURCE_EXHAUSTED
     #[error("{0}")]
     Full(String),
+}
+
+impl Refusal {
+    /// Says which vertex it is about, in the form that clients look for.
+    pub(super) fn of_vertex(mut self, name: &str) -> Self {
+        let (Self::Invalid(why)
+        | Self::Denied(why)
+        | Self::Unknown(why)
+        | Self::Untimely(why)
+        | Self::Full(why)) = &mut self;
+        *why = format!("vertex {name}: {why}");
+        self
+    }
 }

@@ -25,6 +25,7 @@ mod sharing;
 #[cfg(test)]
 pub mod tests;
 mod timers;
+mod unsigned;
 mod uploads;
 mod wire;
 
@@ -41,12 +42,14 @@ pub use drain::Drain;
 use jobs::Jobs;
 use lifecycle::{Holdings, Live};
 pub use messages::{
-    Answer, Effects, Event, JobPast, MasterCall, Output, Past, Refusal, Report, Unsigned, Write,
+    Answer, Effects, Event, Graph, Heritage, JobPast, MasterCall, Output, Past, Refusal, Report,
+    Write,
 };
 use nodes::{Census, Node};
 use quarantine::Quarantine;
 pub use settings::{MasterRules, QuarantineRules};
 use timers::{Timer, Timers};
+pub use unsigned::Unsigned;
 use uploads::Uploads;
 pub use uploads::{upload_in, uploads_in};
 pub use wire::{Spec, Wire};
@@ -127,7 +130,8 @@ impl Cluster {
         self.timers.advance(now.since(self.now).min(2 * self.tick()));
         self.now = now;
         match event {
-            Event::Submit(request, spec) => self.submit(request, spec)?,
+            Event::Submit(request, spec) => self.submit(request, spec, Graph::default())?,
+            Event::SubmitGraph(request, graph) => self.submit(request, Spec::default(), graph)?,
             Event::Renew(application) => self.renew(application),
             Event::Kill(application, kill) => self.kill(application, kill),
             Event::AddTasks(job, tasks) => self.add_tasks(job, tasks)?,

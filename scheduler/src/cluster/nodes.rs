@@ -102,6 +102,8 @@ impl Cluster {
             (_, Report::Status(status)) => self.take_status(name, status),
             (_, Report::Health(health)) => self.take_health(name, health),
             (_, Report::Tasks(report)) => self.take_tasks(name, report),
+            (_, Report::OutputsLost(lost)) => self.take_loss(name, &lost),
+            (_, Report::Holding(held)) => self.take_holding(name, &held),
             (Presence::Joining, Report::Inventory(held)) => self.reconcile(name, held),
             (_, Report::Inventory(_) | Report::Heartbeat) => {}
         }
@@ -113,7 +115,7 @@ impl Cluster {
         let is_new = !self.nodes.contains_key(name);
         let node = self.nodes.entry(name.clone()).or_default();
         self.census.count(node, if is_new { 0 } else { -1 });
-        let before = node.state();
+        let (before, was_member) = (node.state(), node.is_member());
         change(node);
         self.census.count(node, 1);
         if node.presence == Presence::Connected && !node.is_open() {
@@ -121,9 +123,13 @@ impl Cluster {
         } else {
             self.closed.remove(name);
         }
+        let has_gone = was_member && !node.is_member();
         if node.state() != before {
             self.rm.set_open(name, node.is_open());
             self.announce_node(name);
+        }
+        if has_gone {
+            self.pool_node_lost(name);
         }
     }
 

@@ -62,7 +62,7 @@ impl Cluster {
         if let Exited | Crashed | DisksFailed | LaunchFailed | LocalizationFailed | NodeMemory =
             record.cause
         {
-            self.weigh(node, record.container.application, record.succeeded());
+            self.weigh(node, self.owner_of(record.container), record.succeeded());
         }
     }
 

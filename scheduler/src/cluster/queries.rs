@@ -50,11 +50,18 @@ impl Cluster {
         self.containers.get(&id).map(Box::as_ref)
     }
 
-    /// The live ones, oldest first.
+    /// The application that has a container now. For one that has ended, that which its id names.
+    pub fn owner_of(&self, id: ContainerId) -> ApplicationId {
+        self.container(id).map_or(id.application, Container::owner)
+    }
+
+    /// The live ones, oldest first, and then those that it has from other sessions.
     pub fn containers_of(&self, id: ApplicationId) -> impl DoubleEndedIterator<Item = &Container> {
         let first = ContainerId { application: id, attempt: 0, epoch: 0, number: 0 };
         let last = ContainerId { attempt: u32::MAX, epoch: u32::MAX, number: u64::MAX, ..first };
-        self.containers.range(first..=last).map(|(_, container)| &**container)
+        let own = self.containers.range(first..=last).map(|(_, container)| &**container);
+        let borrowed = self.applications.get(&id).into_iter().flat_map(|live| &live.borrowed);
+        own.filter(|it| it.holder.is_none()).chain(borrowed.filter_map(|id| self.container(*id)))
     }
 
     pub(super) fn containers_on(&self, node: &NodeName) -> Vec<ContainerId> {

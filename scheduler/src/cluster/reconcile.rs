@@ -37,7 +37,7 @@ impl Cluster {
         let Ok(id) = report.container.parse() else { return };
         if self.is_launched_on(name, id) && self.container(id).is_some_and(|it| it.is_warm()) {
             if report.ends.iter().any(|end| !end.failed) {
-                self.weigh(name, id.application, true);
+                self.weigh(name, self.owner_of(id), true);
             }
             self.pool_report(id, report);
         }
@@ -60,7 +60,8 @@ impl Cluster {
         placement.localization = status.localization;
         self.effects.writes.extend(just_started.then(|| Write::Noted(Container::clone(container))));
 
-        let Some(live) = self.applications.get_mut(&id.application) else { return };
+        let owner = container.owner();
+        let Some(live) = self.applications.get_mut(&owner) else { return };
         live.application.stuck =
             live.application.stuck + u32::from(is_stuck) - u32::from(was_stuck);
         let is_own = container.program == Some(Program::Own);
@@ -68,7 +69,7 @@ impl Cluster {
             live.application.placement = Some(container.placement.clone());
         }
         if is_own || is_stuck != was_stuck {
-            self.show(id.application);
+            self.show(owner);
         }
         if is_own && just_started {
             self.await_master(id.application);

@@ -56,7 +56,7 @@ impl Cluster {
 
     fn restore(&mut self, container: Container) {
         let id = container.id;
-        let Some(live) = self.applications.get_mut(&id.application) else { return };
+        let Some(live) = self.applications.get_mut(&container.owner()) else { return };
         live.application.begun = true;
         let kind = &live.application.request.kind;
         let role = match container.program {
@@ -66,7 +66,9 @@ impl Cluster {
         };
         let size = Size { resources: container.size, counts: container.counts.clone() };
         self.expect(container.node());
-        self.rm.book(container.node(), id, &Booking { size, role, tags: container.tags.clone() });
+        let booking =
+            Booking { size, role, tags: container.tags.clone(), holder: container.holder };
+        self.rm.book(container.node(), id, &booking);
         let is_grant = container.program.is_none();
         self.enter(container);
         match role {

@@ -39,7 +39,7 @@ impl From<rm::Refusal> for Refusal {
 }
 
 impl Request {
-    fn size(&self) -> Size {
+    pub(super) fn size(&self) -> Size {
         Size::from_wire(Some(self.asked.into()), &self.counts)
     }
 
@@ -63,7 +63,7 @@ impl Cluster {
             let who = rm::Who { user, groups, administrator: *by_administrator };
             request.queue = self.rm.admit(who, &request.queue)?;
         }
-        if request.has_size() {
+        if request.has_size() && request.kind.graph().is_none() {
             self.check_size(&request.queue, &request.size(), &request.place)?;
         }
         Ok(())
@@ -75,7 +75,12 @@ impl Cluster {
         self.check_size(&application.request.queue, &size, &place.unwrap_or_default())
     }
 
-    fn check_size(&self, queue: &str, size: &Size, place: &v1::Place) -> Result<(), Refusal> {
+    pub(super) fn check_size(
+        &self,
+        queue: &str,
+        size: &Size,
+        place: &v1::Place,
+    ) -> Result<(), Refusal> {
         match self.rm.check(queue, size, place) {
             // A node from before a restart may be about to come back, and be large enough.
             Err(rm::Refusal::TooLarge(_)) if self.census.unknown > 0 => Ok(()),
@@ -144,7 +149,8 @@ impl Cluster {
                     answered.push((grant.container.application, grant.ask));
                     self.take_grant(grant);
                 }
-                Decision::Reclaim { container, reason } => self.want_back(container, reason),
+                Decision::Reclaim { container, asker, .. } if self.promise(container, asker) => {}
+                Decision::Reclaim { container, reason, .. } => self.want_back(container, reason),
                 Decision::Warn { container, deadline, reason } => {
                     self.warn(container, deadline, reason)
                 }
@@ -182,6 +188,7 @@ impl Cluster {
         }
         self.enter(Container {
             id,
+            holder: None,
             ask,
             size: size.resources,
             counts: size.counts,
@@ -201,7 +208,7 @@ impl Cluster {
 
     /// Has a warm container handed back between tasks. Any other is left alone.
     pub(super) fn want_back(&mut self, id: ContainerId, reason: String) {
-        if self.application(id.application).is_some_and(|it| it.request.kind.has_tasks()) {
+        if self.application(self.owner_of(id)).is_some_and(|it| it.request.kind.has_tasks()) {
             self.pool_wanted_back(id, reason);
         }
     }

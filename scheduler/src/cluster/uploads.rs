@@ -45,7 +45,7 @@ impl Cluster {
     /// any that its submitter's live work names, since it goes from task to task and job to job.
     pub fn uploader(&self, node: &NodeName, id: ContainerId, sha256: &str) -> Option<&UserName> {
         let container = self.container(id).filter(|container| container.node() == node)?;
-        let submitter = &self.application(id.application)?.request.submitter;
+        let submitter = &self.application(container.owner())?.request.submitter;
         let resources = &self.spec_of(container)?.local_resources;
         let is_named = uploads_in(resources).any(|named| named == sha256)
             || (container.is_warm() && self.needs_upload(submitter, sha256));

@@ -146,6 +146,32 @@ impl Depot {
         putting.await.map_err(stopping)?
     }
 
+    /// Tries the way that a job's results will take, before any of its tasks runs.
+    pub async fn prepare_results(self: &Arc<Self>, owner: UserName) -> Result<()> {
+        let (kind, Allowance { quota, .. }) = self.allowance(Kind::Results);
+        if quota.0 == 0 {
+            return Err(DepotError::Quota { owner, kind, quota });
+        }
+        let (number, reserve) = (self.arrivals.next.fetch_add(1, Relaxed), self.settings.reserve);
+        let local = Blob { archived: false, run: self.arrivals.run, number };
+        let (mut trial, archived) = (vec![local], Blob { archived: true, ..local });
+        self.arrivals.open().insert(number, (Kind::Results, owner, 0));
+        let outcome = async {
+            let begin =
+                move |it: &Directory| it.create(local).and_then(|_| it.has_room(0, reserve));
+            self.local.run(begin).await?.map_err(DepotError::Reserve)?;
+            if let Some(archive) = self.archive.as_ref().filter(|_| self.shares_all) {
+                archive.put(&self.local, archived).await?;
+                trial.push(archived);
+            }
+            Ok(())
+        };
+        let outcome = outcome.await;
+        self.arrivals.open().remove(&number);
+        self.discard(trial).await;
+        outcome
+    }
+
     /// Whatever the outcome, `unwanted` is left with the blobs that are to be deleted.
     async fn take_in(
         self: &Arc<Self>,

@@ -104,6 +104,11 @@ impl Signature {
         self.mismatch(need).is_none()
     }
 
+    /// Whether it serves a need with no room to spare.
+    pub fn is_made_for(&self, need: &Self) -> bool {
+        self.size() == need.size() && self.serves(need)
+    }
+
     pub fn mismatch<'a>(&self, need: &'a Self) -> Option<Mismatch<'a>> {
         let differing = |has: &Traits, need: &Traits| {
             let (name, _) = has.iter().zip(need).find(|(has, need)| has != need)?.0;

@@ -93,6 +93,8 @@ pub struct Booking {
     pub size: Size,
     pub role: Role,
     pub tags: Vec<String>,
+    /// Whom it counts against, if not the application that its id names.
+    pub holder: Option<ApplicationId>,
 }
 
 /// Room that is now booked, until it is released.
@@ -110,6 +112,8 @@ pub enum Decision {
     /// Give this warm container no more tasks, and end it once it is between two. Said once.
     Reclaim {
         container: ContainerId,
+        /// Whom its room is wanted for.
+        asker: ApplicationId,
         reason: String,
     },
     /// It will be preempted at the deadline, if its room is still needed then.

@@ -5,12 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use heddle_proto::{ApplicationId, ContainerId, Timestamp};
+use heddle_proto::{ApplicationId, ContainerId, Resources, Timestamp};
 
 use super::{
     Decision, Entry, ResourceManager,
+    amount::Amount,
     slab::{AccountId, AppId, WishId},
-    tree::{Level, Ticket},
+    tree::{Level, ROOT, Ticket},
 };
 
 pub struct Application {
@@ -96,6 +97,24 @@ impl ResourceManager {
             }
         }
         self.forget_if_done(app);
+    }
+
+    /// Whether it may be given containers, which a limit on running applications can forbid.
+    pub fn is_running(&self, application: ApplicationId) -> bool {
+        self.live(application).is_some_and(|app| self.applications[app].state == State::Running)
+    }
+
+    /// What is free in the cluster and under an application's ceilings, however it is scattered.
+    pub fn headroom(&self, application: ApplicationId) -> Resources {
+        let Some(app) = self.live(application) else { return Resources::default() };
+        let left = |account: AccountId, most: Amount| most - self.tree[account].books.used;
+        let above = self.queues_above(self.applications[app].account);
+        let ceilings = above.filter_map(|queue| Some(left(queue.account, queue.ceiling?)));
+        let room = ceilings.fold(left(ROOT, self.nodes.total), |a, b| a.with(b, u64::min));
+        // What the calculator does not count never runs out.
+        let counted = self.dimensions.counted(Amount::UNLIMITED);
+        room.with(counted, |room, counted| if counted > 0 { room } else { u64::from(u32::MAX) })
+            .resources()
     }
 
     pub(super) fn forget_if_done(&mut self, app: AppId) {

@@ -1,6 +1,6 @@
 //! Containers, and the books of their nodes and accounts.
 
-use heddle_proto::{ContainerId, NodeName};
+use heddle_proto::{ApplicationId, ContainerId, NodeName};
 
 use super::{
     Booking, ResourceManager, Role, Size,
@@ -38,12 +38,23 @@ impl ResourceManager {
         if self.containers.contains_key(&id) {
             return;
         }
-        let (node, app) = (self.nodes.enter(node), self.live(id.application));
+        let (node, app) =
+            (self.nodes.enter(node), self.live(booking.holder.unwrap_or(id.application)));
         let amount = self.dimensions.learn(&booking.size);
         let tags = booking.tags.clone().into();
         app.into_iter().for_each(|app| self.start(app));
         self.enter(id, Container { tags, ..Container::new(node, app, amount, booking.role) });
         self.worth_a_pass = true;
+    }
+
+    /// Counts a container against this application from now on, and no longer as wanted back.
+    pub fn reassign(&mut self, id: ContainerId, to: ApplicationId) {
+        let (Some(old), Some(app)) = (self.containers.get(&id), self.live(to)) else { return };
+        let (idle, priority, tags) = (old.idle, old.priority, old.tags.clone());
+        let new = Container::new(old.node, Some(app), old.amount, old.role);
+        self.release(id);
+        self.enter(id, Container { priority, tags, ..new });
+        self.set_idle(id, idle);
     }
 
     pub(super) fn enter(&mut self, id: ContainerId, mut container: Container) {

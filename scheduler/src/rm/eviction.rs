@@ -8,7 +8,7 @@ use super::{
     Decision, ResourceManager, Role,
     amount::Amount,
     rights::{Right, Victim},
-    slab::{AccountId, WishId},
+    slab::{AccountId, AppId, WishId},
     tree::Level,
     wishes::Wish,
 };
@@ -29,6 +29,7 @@ impl ResourceManager {
     pub(super) fn evict(&mut self, wish: WishId, victim: Victim, right: Right) {
         let Victim { id, ours, theirs, account, .. } = victim;
         let wish = &self.wishes[wish];
+        let asker = wish.app;
         let mut reason = format!("{} needs the room for {}", self.asker(wish), wish.size);
         if right != Right::Idle && ours != theirs {
             reason += &format!("; {}, and {}", self.holding(ours), self.holding(theirs));
@@ -36,7 +37,7 @@ impl ResourceManager {
         if let Some(ticket) = self.tree.ticket(account).filter(|_| right == Right::Turn) {
             self.applications[ticket.app].yielded = Some(self.now);
         }
-        self.recall(id, reason.clone());
+        self.recall(id, asker, reason.clone());
         let leaving = if right == Right::Guarantee {
             let deadline = self.now + self.settings.preemption.grace.0;
             self.decisions.push(Decision::Warn { container: id, deadline, reason: reason.clone() });
@@ -48,10 +49,11 @@ impl ResourceManager {
         self.count_leaving(id, |sum, amount| *sum += amount);
     }
 
-    pub(super) fn recall(&mut self, id: ContainerId, reason: String) {
+    pub(super) fn recall(&mut self, id: ContainerId, asker: AppId, reason: String) {
+        let asker = self.applications[asker].entry.next.application;
         let Some(container) = self.containers.get_mut(&id) else { return };
         if container.role == Role::Warm && !std::mem::replace(&mut container.recalled, true) {
-            self.decisions.push(Decision::Reclaim { container: id, reason });
+            self.decisions.push(Decision::Reclaim { container: id, asker, reason });
         }
     }
 

@@ -138,7 +138,7 @@ impl ResourceManager {
             let mut idle = Vec::new();
             self.gather(limit.account, false, false, &mut idle, &mut 0);
             if let Some(&(container, _)) = idle.iter().find(|&&(_, owner)| owner != wish.account) {
-                self.recall(container, format!("{} needs the room", self.asker(wish)));
+                self.recall(container, wish.app, format!("{} needs the room", self.asker(wish)));
             }
         }
         false

@@ -109,7 +109,7 @@ impl Shelves for Hub {
 impl Roster for Hub {
     fn find(&self, container: ContainerId) -> Option<(NodeName, UserName)> {
         self.inspect(|cluster| {
-            let user = &cluster.application(container.application)?.request.user;
+            let user = &cluster.application(cluster.owner_of(container))?.request.user;
             Some((cluster.container(container)?.node().clone(), user.clone()))
         })
     }

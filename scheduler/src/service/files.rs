@@ -115,7 +115,7 @@ impl Service {
     ) -> Result<(ContainerId, UserName)> {
         let id: ContainerId = id.parse().map_err(invalid)?;
         let mut known = self.hub.inspect(|cluster| {
-            let user = cluster.application(id.application)?.request.user.clone();
+            let user = cluster.application(cluster.owner_of(id))?.request.user.clone();
             Some((cluster.container(id)?.node().clone(), user))
         });
         if known.is_none() {

@@ -18,6 +18,7 @@ use super::{
     calls::Link,
     lock,
     outlet::Outlet,
+    sites::Sites,
     stopping,
 };
 use crate::{
@@ -48,6 +49,7 @@ pub struct Hub {
     /// When the next tick is due, and a bell for when that comes forward.
     alarm: (Mutex<Instant>, Notify),
     pub board: Arc<Board>,
+    pub sites: Arc<Sites>,
     /// Changes when a node begins to take calls, or is lost.
     pub node_news: watch::Sender<()>,
     /// Changes when a record has been stored.
@@ -69,7 +71,13 @@ impl From<Refusal> for Status {
 }
 
 impl Hub {
-    pub fn new(cluster: Cluster, board: Board, writer: Writer, keys: Arc<Keys>) -> Self {
+    pub fn new(
+        cluster: Cluster,
+        board: Board,
+        sites: Sites,
+        writer: Writer,
+        keys: Arc<Keys>,
+    ) -> Self {
         let hub = Self {
             cluster: Mutex::new(cluster),
             writer,
@@ -79,6 +87,7 @@ impl Hub {
             masters: Mutex::default(),
             alarm: (Mutex::new(Instant::now()), Notify::new()),
             board: board.into(),
+            sites: sites.into(),
             node_news: watch::Sender::default(),
             record_news: watch::Sender::default(),
             started: Instant::now(),
@@ -215,15 +224,23 @@ impl Hub {
         if writes.is_empty() && outputs.is_empty() {
             return;
         }
-        let mut record_news = None;
+        let (mut record_news, mut deliveries) = (None, Vec::<Delivery>::new());
         for write in &writes {
             match write {
-                Write::Submitted(application, _) => self.board.add(application.clone()),
+                Write::Submitted(application, _) => {
+                    self.board.add(application.clone());
+                    self.sites.open(application);
+                }
+                Write::Results { job, results, .. } if self.sites.has(*job) => {
+                    let (sites, job, results) = (self.sites.clone(), *job, results.clone());
+                    deliveries
+                        .push(Box::new(move |_| sites.add(job, results.iter().map(|it| &**it))));
+                }
                 Write::Record { .. } => record_news = Some(self.record_news.clone()),
                 _ => {}
             }
         }
-        let deliveries: Vec<_> = outputs.into_iter().filter_map(|it| self.address(it)).collect();
+        deliveries.extend(outputs.into_iter().filter_map(|it| self.address(it)));
         let keys = self.keys.clone();
         self.writer.commit(writes.into_iter().map(Change::Core).collect(), move || {
             deliveries.into_iter().for_each(|deliver| deliver(&keys));
@@ -237,7 +254,10 @@ impl Hub {
         Some(match output {
             Output::Send(node, order) => {
                 let link = self.link(&node)?;
-                Box::new(move |keys| link.send(order.sign(|it, end| keys.sign_container(it, end))))
+                Box::new(move |keys| {
+                    let order = order.confide(|owner| keys.shuffle_secret(owner));
+                    link.send(order.sign(|it, end| keys.sign_container(it, end)));
+                })
             }
             Output::Master(application, event) => {
                 let feed = lock(&self.masters).get(&application)?.clone();
@@ -251,6 +271,9 @@ impl Hub {
                 Box::new(move |_| feed.close(Status::aborted("the master's attempt is over")))
             }
             Output::Show(application, record) => {
+                if application.end.is_some() {
+                    self.sites.close(application.id);
+                }
                 let board = self.board.clone();
                 Box::new(move |_| board.show(Shown { application, record }))
             }

@@ -26,6 +26,7 @@ type Inbox = Streaming<v1::NodeMessage>;
 impl NodeLink for Service {
     type JoinStream = ReceiverStream<Result<v1::SchedulerMessage>>;
     type DownloadStream = ReceiverStream<Result<v1::Chunk>>;
+    type WatchOutputsStream = ReceiverStream<Result<v1::WatchOutputsResponse>>;
 
     async fn join(&self, request: Request<Inbox>) -> Reply<Self::JoinStream> {
         let (caller, mut inbox) = (access::node(&request)?, request.into_inner());
@@ -76,6 +77,14 @@ impl NodeLink for Service {
         self.take_deposit(&access::node(&request)?, request.into_inner()).await?;
         Ok(Response::new(v1::DepositResponse {}))
     }
+
+    async fn watch_outputs(
+        &self,
+        request: Request<v1::WatchOutputsRequest>,
+    ) -> Reply<Self::WatchOutputsStream> {
+        let log = self.find_sites(&access::node(&request)?, request.get_ref())?;
+        Ok(Feed::spawn(|feed| self.clone().feed_sites(log, feed)))
+    }
 }
 
 fn agree_on_protocol(register: &v1::Register) -> Result<u32> {
@@ -102,6 +111,8 @@ fn check_offer(register: &v1::Register) -> Result<(), String> {
     })?;
     checks::words("racks", Some(&register.rack).into_iter().filter(|it| !it.is_empty()), 1)?;
     checks::words("labels", register.labels.iter(), MAX_LABELS)?;
+    checks::words("services", register.services.keys(), MAX_LABELS)?;
+    checks::words("services' addresses", register.services.values(), MAX_LABELS)?;
     checks::counts(&register.counts)
 }
 
@@ -123,6 +134,7 @@ impl Service {
             store: self.lineage,
             epoch: self.epoch,
         }));
+        let mut has_said_what_it_holds = false;
         while let Some(message) = inbox.message().await? {
             let report = match message.kind {
                 Some(Kind::Register(_)) => return Err(invalid("a node registers only once")),
@@ -130,6 +142,15 @@ impl Service {
                 Some(Kind::Inventory(inventory)) => Some(Report::Inventory(inventory.containers)),
                 Some(Kind::Status(status)) => Some(Report::Status(status)),
                 Some(Kind::Tasks(report)) => Some(Report::Tasks(report)),
+                Some(Kind::OutputsLost(lost)) => Some(Report::OutputsLost(lost)),
+                Some(Kind::Holding(holding)) => {
+                    let held: Vec<_> =
+                        holding.ids.iter().filter_map(|id| id.parse().ok()).collect();
+                    self.name_the_ended(link, held.clone()).await?;
+                    // A later list could be older than a task's end that came before it.
+                    let is_first = !std::mem::replace(&mut has_said_what_it_holds, true);
+                    is_first.then_some(Report::Holding(held))
+                }
                 Some(Kind::Health(health)) => {
                     if !health.report.is_empty() {
                         let report = text::shorten(&health.report, 200);

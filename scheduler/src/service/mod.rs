@@ -21,6 +21,9 @@ mod listing;
 mod logs;
 mod masters;
 mod outlet;
+mod outputs;
+mod resume;
+mod sites;
 mod submit;
 mod target;
 mod tasks;
@@ -35,6 +38,7 @@ use tonic::{Response, Status};
 use board::Board;
 use hub::Hub;
 pub use listen::{ListenError, Listeners};
+use sites::Sites;
 use submit::TokenLocks;
 
 use crate::{
@@ -61,6 +65,8 @@ pub struct Service {
     hub: Arc<Hub>,
     access: Arc<Access>,
     tokens: Arc<TokenLocks>,
+    /// Held while a job that resumes another is being accepted.
+    resuming: Arc<tokio::sync::Mutex<()>>,
     store: Store,
     depot: Arc<Depot>,
     reloader: Reloader,
@@ -79,11 +85,15 @@ impl Service {
         roster: watch::Receiver<Roster>,
     ) -> Result<Self, Error> {
         let (run, epoch, lineage) = (past.start, past.epoch, store.lineage()?);
-        let board = Board::default();
-        past.live.iter().for_each(|(application, _)| board.add(application.clone()));
+        let (board, sites) = (Board::default(), Sites::default());
+        for (application, _) in &past.live {
+            board.add(application.clone());
+            sites.open(application);
+        }
+        past.jobs.iter().for_each(|(job, past)| sites.add(*job, past.results.iter()));
         let cluster = Cluster::new(config, past, Timestamp::now());
         let authority = Arc::new(Authority::open(config, &store)?);
-        let hub = Arc::new(Hub::new(cluster, board, writer, authority.keys.clone()));
+        let hub = Arc::new(Hub::new(cluster, board, sites, writer, authority.keys.clone()));
         let judge = hub.clone();
         let in_use = move |thing: &_| judge.inspect(|cluster| files::is_in_use(cluster, thing));
         Ok(Self {
@@ -92,6 +102,7 @@ impl Service {
             config: Arc::new(config.clone()),
             hub,
             tokens: Arc::default(),
+            resuming: Arc::default(),
             store,
             reloader,
             roster,

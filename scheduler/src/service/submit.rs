@@ -12,7 +12,7 @@ use tonic::Status;
 use super::{Result, Service, checks, invalid, stopping};
 use crate::{
     access::Caller,
-    cluster::{Answer, Event, Kind, Request, uploads_in},
+    cluster::{Answer, Event, Graph, Kind, Request, uploads_in},
     depot::Claim,
 };
 
@@ -47,16 +47,28 @@ impl Service {
         wire: v1::SubmitRequest,
     ) -> Result<v1::SubmitResponse> {
         checks::labels(&wire).map_err(invalid)?;
+        let (mut vertices, mut resumed) = (Vec::new(), None);
         let kind = match wire.kind {
             None => Kind::Container,
-            Some(submit_request::Kind::Job(options)) => Kind::Job(options.into()),
+            Some(submit_request::Kind::Job(mut options)) => {
+                vertices = checks::graph(&mut options).map_err(invalid)?;
+                if !options.resume.is_empty() {
+                    resumed = Some(self.resolve(caller, &options.resume).await?.0);
+                }
+                Kind::Job(options.into())
+            }
             Some(submit_request::Kind::Session(options)) => Kind::Session(options.into()),
             Some(submit_request::Kind::Master(options)) => Kind::Master(options.into()),
         };
         let runs_nothing =
             matches!(kind, Kind::Session(_)) || kind.master().is_some_and(|it| it.unmanaged);
-        let spec = if runs_nothing { Ok(Default::default()) } else { checks::spec(wire.spec) };
-        let (spec, user) = (spec.map_err(invalid)?, caller.run_as(&wire.user)?);
+        let specs = match runs_nothing {
+            _ if !vertices.is_empty() => vertices,
+            true => vec![Default::default()],
+            false => vec![checks::spec(wire.spec).map_err(invalid)?],
+        };
+        // A graph is listed with the name and size of its first vertex.
+        let (spec, user) = (&specs[0], caller.run_as(&wire.user)?);
         let request = Request {
             submitter: caller.name.clone(),
             token: Some(wire.token).filter(|token| !token.is_empty()),
@@ -65,7 +77,7 @@ impl Service {
             by_administrator: caller.is_administrator(),
             view_acl: wire.view_acl,
             modify_acl: wire.modify_acl,
-            name: if wire.name.is_empty() { program_name(&spec) } else { wire.name },
+            name: if wire.name.is_empty() { program_name(spec) } else { wire.name },
             queue: wire.queue,
             priority: wire.priority,
             place: wire.place.unwrap_or_default().into(),
@@ -75,7 +87,7 @@ impl Service {
             kind,
         };
         // In a task of its own, so that a client that goes away cannot free the token too early.
-        let outcome = tokio::spawn(self.clone().accept_once(request, spec));
+        let outcome = tokio::spawn(self.clone().accept_once(request, specs, resumed));
         let id = match outcome.await.map_err(stopping)?? {
             Outcome::Accepted(id) => id,
             Outcome::Lacks(missing_uploads) => {
@@ -89,7 +101,13 @@ impl Service {
         Ok(v1::SubmitResponse { application: id.to_string(), lease_micros, ..Default::default() })
     }
 
-    async fn accept_once(self, request: Request, spec: v1::ContainerSpec) -> Result<Outcome> {
+    /// `specs` are the vertices', or else the application's one.
+    async fn accept_once(
+        self,
+        request: Request,
+        mut specs: Vec<v1::ContainerSpec>,
+        resumed: Option<ApplicationId>,
+    ) -> Result<Outcome> {
         let _turn;
         if let Some(token) = request.token.clone() {
             _turn = self.tokens.lock(&token).await;
@@ -98,11 +116,30 @@ impl Service {
                 return Ok(Outcome::Accepted(id));
             }
         }
-        let claim = self.claim(&request.submitter, &spec.local_resources).await?;
+        let is_graph = request.kind.graph().is_some();
+        if is_graph && specs.iter().any(|spec| !spec.outputs.is_empty()) {
+            self.depot.prepare_results(request.user.clone()).await.map_err(|error| {
+                Status::failed_precondition(format!("the job's output could not be kept: {error}"))
+            })?;
+        }
+        let mut heritage = None;
+        let _only_heir;
+        if let Some(from) = resumed {
+            _only_heir = self.resuming.lock().await;
+            heritage = Some(self.inherit(&request, from).await?);
+        }
+        let named: Vec<_> = specs.iter().flat_map(|spec| spec.local_resources.clone()).collect();
+        let claim = self.claim(&request.submitter, &named).await?;
         if !claim.missing.is_empty() {
             return Ok(Outcome::Lacks(claim.missing));
         }
-        let Answer::Submitted(id) = self.hub.ask(Event::Submit(request, spec.into()))? else {
+        let event = if is_graph {
+            let specs = specs.into_iter().map(Into::into).collect();
+            Event::SubmitGraph(request, Graph { specs, heritage })
+        } else {
+            Event::Submit(request, specs.swap_remove(0).into())
+        };
+        let Answer::Submitted(id) = self.hub.ask(event)? else {
             return Err(Status::internal("the submission was given no id"));
         };
         drop(claim);

@@ -210,7 +210,7 @@ impl Service {
         .await
     }
 
-    async fn resolve(
+    pub(super) async fn resolve(
         &self,
         caller: &Caller,
         target: &str,
@@ -222,7 +222,8 @@ impl Service {
             let none = || Status::not_found("there is no last job: you have submitted nothing yet");
             return last.map(|id| (id, None)).ok_or_else(none);
         }
-        let container = |_| target.parse().map(|id: ContainerId| (id.application, Some(id)));
+        let owned = |id| (self.hub.inspect(|cluster| cluster.owner_of(id)), Some(id));
+        let container = |_| target.parse::<ContainerId>().map(owned);
         target.parse().map(|id| (id, None)).or_else(container).map_err(|_| {
             let given = text::line(&text::shorten(target, 100));
             invalid(format!("'{given}' is not an application id, a container id or `last`"))

@@ -27,7 +27,7 @@ impl Service {
         mut added: v1::AddTasksRequest,
     ) -> Result<Vec<String>> {
         let job = shown.borrow().application.clone();
-        checks::tasks(&mut added.tasks, check_is_job(&job)?.worker).map_err(invalid)?;
+        checks::added(&mut added, check_is_job(&job)?).map_err(invalid)?;
         // A repeat may find that the first has already ended the job.
         let taken = job.job.as_ref().filter(|progress| progress.closed).map(|it| it.tasks);
         let count =

@@ -8,7 +8,7 @@ use redb::{ReadableTable, ReadableTableMetadata, Table, WriteTransaction};
 
 use super::{
     Result, Store,
-    tables::{APPLICATIONS, Cbor, ENDED, Id, LAST, LIVE, TOKENS, decode, encode, id, key},
+    tables::{APPLICATIONS, Cbor, ENDED, HEIRS, Id, LAST, LIVE, TOKENS, decode, encode, id, key},
 };
 use crate::{
     cluster::{Application, Spec},
@@ -22,6 +22,7 @@ pub struct Applications<'t> {
     ended: Table<'t, (u64, Id), ()>,
     tokens: Table<'t, (&'static str, &'static str), Id>,
     last: Table<'t, &'static str, Id>,
+    heirs: Table<'t, Id, Id>,
 }
 
 impl<'t> Applications<'t> {
@@ -32,6 +33,7 @@ impl<'t> Applications<'t> {
             ended: transaction.open_table(ENDED)?,
             tokens: transaction.open_table(TOKENS)?,
             last: transaction.open_table(LAST)?,
+            heirs: transaction.open_table(HEIRS)?,
         })
     }
 
@@ -55,6 +57,9 @@ impl<'t> Applications<'t> {
         self.last.insert(request.submitter.as_str(), key)?;
         if let Some(token) = &request.token {
             self.tokens.insert((request.submitter.as_str(), token.as_str()), key)?;
+        }
+        if let Some(origin) = application.resumes {
+            self.heirs.insert(self::key(origin), key)?;
         }
         self.update(application)
     }
@@ -87,6 +92,9 @@ impl<'t> Applications<'t> {
             && let Some(token) = &request.token
         {
             self.tokens.remove((request.submitter.as_str(), token.as_str()))?;
+        }
+        if let Some(origin) = application.as_ref().and_then(|it| it.resumes).map(self::key) {
+            self.heirs.retain_in(origin..=origin, |_, heir| heir != key)?;
         }
         Ok(application)
     }

@@ -118,6 +118,12 @@ impl<'t> Books<'t> {
                 let entry = drain.as_ref().map(|drain| encode(&(node, drain))).transpose()?;
                 self.shelve(DRAINS, node.as_str(), entry.as_deref())
             }
+            Write::Specs(job, specs) => self.jobs.add_specs(*job, specs),
+            Write::Resumed { job, from } => {
+                let Some(application) = self.applications.get(*job)? else { return Ok(()) };
+                let account = (&application.request.submitter, config.depot.results.quota);
+                self.jobs.fill_in((*job, *from), account)
+            }
             Write::Tasks(job, tasks) => self.jobs.add_tasks(*job, tasks),
             Write::Handed { job, container, indexes } => self.jobs.hand(*job, *container, indexes),
             Write::Results { job, first, results } => {

@@ -12,47 +12,48 @@ use redb::{ReadableTable, Table, WriteTransaction};
 use super::{
     Result, Store,
     tables::{
-        BULK, BULK_TOTALS, ContainerKey, HANDED, Id, Protobuf, RESULTS, TASKS, UNFINISHED,
+        BULK, BULK_TOTALS, ContainerKey, HANDED, Id, Protobuf, RESULTS, SPECS, TASKS, UNFINISHED,
         container_id, container_key, count, key,
     },
 };
-use crate::cluster::{JobPast, Wire};
+use crate::cluster::{JobPast, Spec, Wire};
 
 /// A page ends before the result that would take it past this, unless that is its first.
 const PAGE_BYTES: usize = 1 << 20;
 
 /// The tables, open for writing.
 pub struct Jobs<'t> {
+    specs: Table<'t, (Id, u64), Protobuf>,
     tasks: Table<'t, (Id, u64), Protobuf>,
     unfinished: Table<'t, (Id, u64), (u64, u64)>,
     handed: Table<'t, (Id, u64), ContainerKey>,
-    results: Table<'t, (Id, u64), Protobuf>,
+    pub(super) results: Table<'t, (Id, u64), Protobuf>,
     bulk: Table<'t, (&'static str, Id, u64), u64>,
     bulk_totals: Table<'t, &'static str, u64>,
 }
 
-fn all_of(job: ApplicationId) -> RangeInclusive<(Id, u64)> {
+pub fn all_of(job: ApplicationId) -> RangeInclusive<(Id, u64)> {
     (key(job), 0)..=(key(job), u64::MAX)
 }
 
-fn encode<'a>(results: impl IntoIterator<Item = &'a v1::TaskResult>) -> Vec<u8> {
+pub fn encode<'a>(results: impl IntoIterator<Item = &'a v1::TaskResult>) -> Vec<u8> {
     results.into_iter().map(Message::encode_length_delimited_to_vec).collect::<Vec<_>>().concat()
 }
 
-fn decode(mut batch: &[u8]) -> impl Iterator<Item = Result<v1::TaskResult>> {
+pub fn decode(mut batch: &[u8]) -> impl Iterator<Item = Result<v1::TaskResult>> {
     std::iter::from_fn(move || {
         (!batch.is_empty()).then(|| Ok(v1::TaskResult::decode_length_delimited(&mut batch)?))
     })
 }
 
 /// The bytes that a task chose the size of.
-fn bulk_of(result: &v1::TaskResult) -> usize {
+pub fn bulk_of(result: &v1::TaskResult) -> usize {
     let Some(end) = &result.end else { return 0 };
     let output = end.stdout.iter().chain(&end.stderr).map(|output| output.data.len());
     output.sum::<usize>() + end.value.len() + end.results.len()
 }
 
-fn trimmed(mut result: v1::TaskResult) -> v1::TaskResult {
+pub fn trimmed(mut result: v1::TaskResult) -> v1::TaskResult {
     result.trimmed |= bulk_of(&result) > 0;
     if let Some(end) = &mut result.end {
         end.stdout.iter_mut().chain(&mut end.stderr).for_each(|output| output.data = Vec::new());
@@ -70,6 +71,7 @@ fn settles(result: &v1::TaskResult) -> Option<u64> {
 impl<'t> Jobs<'t> {
     pub fn open(transaction: &'t WriteTransaction) -> Result<Self> {
         Ok(Self {
+            specs: transaction.open_table(SPECS)?,
             tasks: transaction.open_table(TASKS)?,
             unfinished: transaction.open_table(UNFINISHED)?,
             handed: transaction.open_table(HANDED)?,
@@ -81,6 +83,9 @@ impl<'t> Jobs<'t> {
 
     pub fn past(&self, job: ApplicationId) -> Result<JobPast> {
         let mut past = JobPast::default();
+        for entry in self.specs.range(all_of(job))? {
+            past.specs.push(v1::ContainerSpec::decode(entry?.1.value())?.into());
+        }
         for entry in self.tasks.range(all_of(job))? {
             past.tasks.push(v1::AddTasksRequest::decode(entry?.1.value())?);
         }
@@ -96,10 +101,18 @@ impl<'t> Jobs<'t> {
         Ok(past)
     }
 
+    pub fn add_specs(&mut self, job: ApplicationId, specs: &[Spec]) -> Result<()> {
+        for (vertex, spec) in (0..).zip(specs) {
+            self.specs.insert((key(job), vertex), &*spec.encode_to_vec())?;
+        }
+        Ok(())
+    }
+
     pub fn add_tasks(&mut self, job: ApplicationId, added: &v1::AddTasksRequest) -> Result<()> {
         let (place, items) = ((key(job), added.first_index), added.tasks.len() as u64);
         self.tasks.insert(place, &*added.encode_to_vec())?;
-        if items > 0 {
+        // A graph keeps its items to the end, since a task whose output is lost runs again.
+        if items > 0 && self.specs.get((key(job), 0))?.is_none() {
             self.unfinished.insert(place, (items, items))?;
         }
         Ok(())
@@ -182,6 +195,7 @@ impl<'t> Jobs<'t> {
     }
 
     pub fn end(&mut self, job: ApplicationId) -> Result<()> {
+        self.specs.retain_in(all_of(job), |_, _| false)?;
         self.tasks.retain_in(all_of(job), |_, _| false)?;
         self.unfinished.retain_in(all_of(job), |_, _| false)?;
         Ok(self.handed.retain_in(all_of(job), |_, _| false)?)

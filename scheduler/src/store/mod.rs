@@ -5,6 +5,9 @@
 mod applications;
 mod chains;
 mod commit;
+mod heritage;
+#[cfg(test)]
+mod heritage_tests;
 mod jobs;
 #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "failover uses it"))]
 mod journal;

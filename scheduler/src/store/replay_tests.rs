@@ -39,7 +39,7 @@ fn stir(store: &Store, random: &mut fastrand::Rng, head: &mut Head, step: u32) {
     let commit = |change| store.commit(&[change], now).map(drop);
     let write = |write| commit(Change::Core(write));
     let in_use = |thing: &Thing| *thing == Thing::Results(container(1));
-    let outcome = match random.u8(..12) {
+    let outcome = match random.u8(..14) {
         0 => store.restart(now).map(drop),
         1 => write(Write::Submitted(application(n), Default::default())),
         2 => write(Write::Changed(ended(n))),
@@ -59,6 +59,8 @@ fn stir(store: &Store, random: &mut fastrand::Rng, head: &mut Head, step: u32) {
         9 => {
             store.expire_things(Kind::Results, Timestamp(now.0 - (1 << 37)), &in_use, now).map(drop)
         }
+        10 => write(Write::Specs(job, vec![Default::default(); 2])),
+        11 => write(Write::Resumed { job, from: container(1).application }),
         _ => {
             let (blob, size) =
                 (Blob { archived: true, run: 1, number: step.into() }, random.u64(..20_000));

@@ -75,9 +75,13 @@ tables! {
     TOKENS "tokens": (&str, &str) => Id;
     /// Each submitter's newest application.
     LAST "last": &str => Id;
+    /// For a job that has been resumed, the last of its line.
+    HEIRS "heirs": Id => Id;
     /// The containers that have no record yet.
     CONTAINERS "containers": ContainerKey => Cbor;
 
+    /// The `ContainerSpec` of each vertex of each live job.
+    SPECS "specs": (Id, u64) => Protobuf;
     /// Each live job's `AddTasksRequest`s, by their first index.
     TASKS "tasks": (Id, u64) => Protobuf;
     /// For those that carry items, how many there are and how many of them have no result yet.

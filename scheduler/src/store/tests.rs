@@ -49,6 +49,7 @@ pub(super) fn stored(author: Option<heddle_proto::NodeName>, sealed: &Sealed) ->
 
 pub(super) fn placed(sequence: u32) -> Container {
     Container {
+        holder: None,
         id: container(sequence),
         ask: 0,
         size: Default::default(),
@@ -66,7 +67,7 @@ impl Store {
         self.write(records.iter().map(|it| stored(it.record.node.clone(), it)));
     }
 
-    fn write(&self, writes: impl IntoIterator<Item = Write>) {
+    pub(super) fn write(&self, writes: impl IntoIterator<Item = Write>) {
         self.commit(&writes.into_iter().map(Change::Core).collect::<Vec<_>>(), START).unwrap();
     }
 

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod files;
+mod graphs;
 
 use std::{thread, time::Duration};
 
@@ -28,6 +29,7 @@ use tonic::{
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 const CAPACITY: Resources = Resources { memory: Bytes::mib(512), cpus: Cpus::whole(2) };
+const SHUFFLE: &str = "unix:///shuffle.sock";
 
 struct Node {
     says: mpsc::Sender<v1::NodeMessage>,
@@ -38,7 +40,8 @@ impl Node {
     async fn join(channel: &Channel, containers: Vec<v1::ContainerStatus>) -> Self {
         let (says, said) = mpsc::channel(8);
         let (name, capacity, protocol) = ("a".into(), Some(CAPACITY.into()), v1::PROTOCOL);
-        let register = v1::Register { name, capacity, protocol, ..Default::default() };
+        let services = [("shuffle".into(), SHUFFLE.into())].into();
+        let register = v1::Register { name, capacity, protocol, services, ..Default::default() };
         says.send(v1::NodeMessage { kind: Some(Says::Register(register)) }).await.unwrap();
         let joined = NodeLinkClient::new(channel.clone()).join(ReceiverStream::new(said)).await;
         let mut node = Self { says, hears: joined.unwrap().into_inner() };

@@ -44,27 +44,42 @@ impl Cluster {
         Ok(())
     }
 
-    /// Lowers what a job's tasks may be raised to, so that none waits for what cannot be granted.
     pub(in crate::cluster) fn cap_memory(&self, request: &mut Request) -> Result<(), Refusal> {
         let Kind::Job(options) = &request.kind else { return Ok(()) };
-        let cap @ Bytes(1..) = Bytes(options.max_memory_bytes) else { return Ok(()) };
-        let Request { asked, counts, queue, place, .. } = &*request;
-        let size =
-            |memory| rm::Size::from_wire(Some(Resources { memory, ..*asked }.into()), counts);
-        let first = if asked.memory.0 > 0 { asked.memory } else { self.size_for(request).memory };
+        if options.vertices.is_empty() {
+            let (cap, Request { queue, place, .. }) = (options.max_memory_bytes, &*request);
+            let max_memory_bytes = self.cap(cap, queue, &request.size(), place)?;
+            let options = v1::JobOptions { max_memory_bytes, ..v1::JobOptions::clone(options) };
+            request.kind = Kind::Job(options.into());
+        }
+        Ok(())
+    }
+
+    /// Lowers what tasks may be raised to, so that none waits for what cannot be granted.
+    pub(super) fn cap(
+        &self,
+        cap: u64,
+        queue: &str,
+        asked: &rm::Size,
+        place: &v1::Place,
+    ) -> Result<u64, Refusal> {
+        let cap @ Bytes(1..) = Bytes(cap) else { return Ok(0) };
+        let first = match asked.resources.memory {
+            Bytes(0) => self.rm.size_for(asked).resources.memory,
+            named => named,
+        };
         if cap < first {
             return Err(Refusal::Invalid(format!(
                 "the cap of {cap} is below the {first} that tasks begin with: lower --mem"
             )));
         }
-        let most = self.rm.most_memory(queue, &size(asked.memory), &place.label);
-        let cap = cap.min(most.unwrap_or(cap));
-        if let Err(refusal @ rm::Refusal::Forbidden(_)) = self.rm.check(queue, &size(cap), place) {
-            return Err(refusal.into());
+        let memory = cap.min(self.rm.most_memory(queue, asked, &place.label).unwrap_or(cap));
+        let raised =
+            rm::Size { resources: Resources { memory, ..asked.resources }, ..asked.clone() };
+        match self.rm.check(queue, &raised, place) {
+            Err(refusal @ rm::Refusal::Forbidden(_)) => Err(refusal.into()),
+            _ => Ok(memory.0),
         }
-        let options = v1::JobOptions { max_memory_bytes: cap.0, ..v1::JobOptions::clone(options) };
-        request.kind = Kind::Job(options.into());
-        Ok(())
     }
 
     /// A session of the same submitter and user, by its id or name.

@@ -1,7 +1,9 @@
 //! Jobs and sessions, from their submission to their end.
 
 mod admission;
+mod graphs;
 mod pools;
+mod recycling;
 #[cfg(test)]
 mod tests;
 
@@ -15,20 +17,24 @@ use heddle_proto::{ApplicationId, Cause, ContainerId, v1};
 use super::{
     Application, Cluster, FinalStatus, JobPast, Kind, Outcome, Program, Refusal, Verdict, Write,
 };
-use crate::reuse::{History, Plan, Pool, Session, Survivor, TaskRefusal};
+use crate::reuse::{History, Plan, Policy, Pool, Session, Survivor, TaskRefusal};
 
 #[derive(Default)]
 pub struct Jobs {
     /// By the application that owns the containers.
     pools: BTreeMap<ApplicationId, Pool>,
     unsettled: BTreeSet<ApplicationId>,
+    recyclers: recycling::Recyclers,
 }
 
 impl From<TaskRefusal> for Refusal {
     fn from(refusal: TaskRefusal) -> Self {
         let kind = match refusal {
             TaskRefusal::Closed | TaskRefusal::Gap { .. } => Self::Untimely,
-            TaskRefusal::TooMany(_) | TaskRefusal::Range => Self::Invalid,
+            TaskRefusal::TooMany(_)
+            | TaskRefusal::Range
+            | TaskRefusal::Count(_)
+            | TaskRefusal::TooLarge(_) => Self::Invalid,
             TaskRefusal::Full(_) => Self::Full,
         };
         kind(refusal.to_string())
@@ -36,10 +42,6 @@ impl From<TaskRefusal> for Refusal {
 }
 
 impl Cluster {
-    pub(super) fn open_job(&mut self, id: ApplicationId) {
-        self.take_on(id, JobPast::default());
-    }
-
     pub(super) fn restore_jobs(&mut self, mut past: BTreeMap<ApplicationId, JobPast>) {
         // A session is older than its jobs, and so comes before them.
         let open = self
@@ -51,31 +53,24 @@ impl Cluster {
     }
 
     fn take_on(&mut self, id: ApplicationId, past: JobPast) -> Option<()> {
-        let (application, spec) = (self.application(id)?.clone(), self.spec(id)?.0.clone());
+        let application = self.application(id)?.clone();
         let progress = application.job.as_deref().cloned().unwrap_or_default();
         let request = &application.request;
         if application.session().is_none() {
             let pool = self.new_pool(&application, &progress);
             self.jobs.pools.insert(id, pool);
             self.jobs.unsettled.insert(id);
+            self.jobs.recyclers.open(&application);
         }
         let Kind::Job(options) = &request.kind else {
             self.set_progress(id, progress);
             return None;
         };
-        let racks =
-            request.place.nodes.iter().filter_map(|node| Some(self.rack(&node.parse().ok()?)));
-        let plan = Plan {
-            id,
-            spec,
-            options: v1::JobOptions::clone(options),
-            asked: request.asked,
-            size: application.size,
-            place: v1::Place::clone(&request.place),
-            near: racks.filter(|rack| !rack.is_empty()).map(Into::into).collect(),
-            priority: request.priority,
-        };
-        let JobPast { tasks, results, handed } = past;
+        let JobPast { specs, tasks, results, handed } = past;
+        specs.iter().for_each(|spec| self.hold(&request.submitter, spec));
+        self.applications.get_mut(&id)?.vertices = specs;
+        let (options, shapes) = (v1::JobOptions::clone(options), self.shapes(id));
+        let plan = Plan { id, options, shapes, priority: request.priority };
         let Some(pool) = self.pool(id) else {
             self.conclude(id, Outcome::new(FinalStatus::Killed, "its session had ended"));
             return None;
@@ -83,6 +78,7 @@ impl Cluster {
         pool.add_job(plan, History { tasks, results, handed, progress });
         let files = pool.files(id);
         self.uploads.hold(&request.submitter, &files);
+        self.look_for_outputs(id);
         Some(())
     }
 
@@ -90,7 +86,7 @@ impl Cluster {
     fn new_pool(&self, owner: &Application, progress: &v1::JobProgress) -> Pool {
         let session = match &owner.request.kind {
             Kind::Session(options) => Some(Session {
-                min_held: options.min_held as usize,
+                policy: Policy::from(&**options),
                 timeout: options.timeout_micros.map(Duration::from_micros),
                 progress: progress.clone(),
             }),
@@ -124,6 +120,9 @@ impl Cluster {
         self.check_waiting(id, &submitter, &tasks)?;
         if let Some(news) = self.pool(id).ok_or(TaskRefusal::Closed)?.add_tasks(id, tasks)? {
             news.tasks.iter().for_each(|task| self.uploads.hold(&submitter, &task.local_resources));
+            if news.close {
+                self.look_for_outputs(id);
+            }
             self.effects.writes.push(Write::Tasks(id, news.into()));
         }
         Ok(())
@@ -171,6 +170,7 @@ impl Cluster {
         self.store(owner);
         if owner == id {
             self.jobs.pools.remove(&id);
+            self.jobs.recyclers.close(&self.applications[&id].application);
             for container in self.containers_of(id).map(|it| it.id).collect::<Vec<_>>() {
                 self.stop(container, Verdict::new(Cause::Released, &rule));
             }

@@ -6,7 +6,7 @@ use crate::{
     cluster::{
         Application, Cluster, Container, FinalStatus, Outcome, Verdict, Wire, Write, timers::Timer,
     },
-    reuse::{Action, Pool, Site},
+    reuse::{Action, Pool, Site, Survey},
     rm,
 };
 
@@ -24,7 +24,7 @@ impl Cluster {
     }
 
     fn tell_pool(&mut self, container: ContainerId, tell: impl FnOnce(&mut Pool)) {
-        if let Some(pool) = self.pool(container.application) {
+        if let Some(pool) = self.pool(self.owner_of(container)) {
             tell(pool);
         }
     }
@@ -55,7 +55,7 @@ impl Cluster {
     }
 
     pub(in crate::cluster) fn pool_ended(&mut self, container: &Container, record: &Record) {
-        self.tell_pool(container.id, |pool| pool.ended(record));
+        self.pool(container.owner()).into_iter().for_each(|pool| pool.ended(record));
     }
 
     pub(in crate::cluster) fn pool_timer(&mut self, id: ApplicationId) {
@@ -63,19 +63,32 @@ impl Cluster {
     }
 
     pub(in crate::cluster) fn pool_activity(&self, id: ContainerId) -> String {
-        self.jobs.pools.get(&id.application).and_then(|pool| pool.activity(id)).unwrap_or_default()
+        let pool = self.jobs.pools.get(&self.owner_of(id));
+        pool.and_then(|pool| pool.activity(id)).unwrap_or_default()
     }
 
     pub(in crate::cluster) fn flush_jobs(&mut self) {
-        while let Some(owner) = self.jobs.unsettled.pop_first() {
-            self.settle_pool(owner);
+        loop {
+            while let Some(owner) = self.jobs.unsettled.pop_first() {
+                self.settle_pool(owner);
+            }
+            // A session that is about to close must not be given anything.
+            if !self.chores.is_empty() || !self.recycle() {
+                return;
+            }
         }
     }
 
     pub(super) fn settle_pool(&mut self, owner: ApplicationId) {
         let now = self.timers.awake();
         let Some(pool) = self.jobs.pools.get_mut(&owner) else { return };
-        let actions = pool.at(now, self.config.reuse).settle();
+        let headroom = if pool.has_graphs() { self.rm.headroom(owner) } else { Default::default() };
+        let survey = Survey { nodes: self.census.open, headroom, epoch_micros: (self.now - now).0 };
+        pool.at(now, self.config.reuse).survey(survey);
+        let actions = pool.settle();
+        if let Some(live) = self.applications.get(&owner) {
+            self.jobs.recyclers.stir(&live.application);
+        }
         match pool.next_wake() {
             Some(due) => self.timers.set(Timer::Pool(owner), due.saturating_sub(now)),
             None => self.timers.cancel(&Timer::Pool(owner)),
@@ -94,10 +107,14 @@ impl Cluster {
                     rm::Ask { size, count, priority, place, role, avoid, ..rm::Ask::default() };
                 self.ask(owner, id, ask);
             }
-            Action::Launch { container, spec, max_tasks, first } => {
+            Action::Launch { container, spec, max_tasks, mut first } => {
+                self.complete(container, &mut first);
                 self.launch_warm(container, Wire(spec), max_tasks, Some(first));
             }
-            Action::Assign(container, assign) => self.order(container, Assign(assign)),
+            Action::Assign(container, mut assign) => {
+                self.complete(container, &mut assign);
+                self.order(container, Assign(assign));
+            }
             Action::Recall(container) => self.order(container, Recall(container.to_string())),
             Action::Release(container, rule) => {
                 self.stop(container, Verdict::new(Cause::Released, rule))
@@ -107,6 +124,9 @@ impl Cluster {
                     container,
                     Verdict::new(Cause::ApplicationFinished, "its task's job had ended"),
                 );
+            }
+            Action::Kill(container, rule) => {
+                self.stop(container, Verdict::new(Cause::MasterRequest, rule));
             }
             Action::Idle(container, idle) => self.rm.set_idle(container, idle),
             Action::Handed { job, index, container } => {

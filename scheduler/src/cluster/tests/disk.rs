@@ -60,7 +60,7 @@ impl Disk {
                 assert!(self.applications.insert(it.id, (it, spec)).is_none())
             }
             Write::Changed(it) => {
-                let has_containers = self.containers.keys().any(|id| id.application == it.id);
+                let has_containers = self.containers.values().any(|own| own.owner() == it.id);
                 assert!(it.end.is_none() || !has_containers, "{} left containers behind", it.id);
                 let (stored, _) = self.applications.get_mut(&it.id).unwrap();
                 assert_eq!(stored.end, None, "{} changed after its end", it.id);
@@ -88,6 +88,8 @@ impl Disk {
             }
             Write::Drain(node, Some(drain)) => drop(self.drains.insert(node, drain)),
             Write::Drain(node, None) => drop(self.drains.remove(&node)),
+            Write::Specs(job, specs) => self.jobs.entry(job).or_default().specs = specs,
+            Write::Resumed { .. } => {}
             Write::Tasks(job, tasks) => {
                 assert_eq!(tasks.first_index, self.tasks_of(job), "{job} has a gap or an overlap");
                 self.jobs.entry(job).or_default().tasks.push(v1::AddTasksRequest::clone(&tasks));
@@ -105,10 +107,18 @@ impl Disk {
 
     fn accept(&mut self, job: ApplicationId, result: &v1::TaskResult) {
         let index = result.end.as_ref().unwrap().id.as_ref().unwrap().index;
-        assert!(!self.accepted.contains_key(&(job, index)), "task {index} of {job} had its result");
-        if !matches!(result.outcome(), v1::TaskOutcome::Retried | v1::TaskOutcome::Killed) {
-            self.accepted.insert((job, index), result.outcome());
-        }
+        use v1::TaskOutcome::{Killed, OutputLost, Retried, Succeeded};
+        let stood = match result.outcome() {
+            // A copy that was outrun ends after its task.
+            Killed => self.accepted.get(&(job, index)).copied().filter(|it| *it != Succeeded),
+            Retried => self.accepted.get(&(job, index)).copied(),
+            OutputLost => {
+                assert_eq!(self.accepted.remove(&(job, index)), Some(Succeeded));
+                None
+            }
+            outcome => self.accepted.insert((job, index), outcome),
+        };
+        assert_eq!(stood, None, "task {index} of {job} had its result");
         self.jobs.entry(job).or_default().results.push(result.clone());
     }
 

@@ -70,7 +70,7 @@ pub fn record(container: ContainerId, on: &str, code: i32) -> Record {
 }
 
 /// The record of a container that ended for a cause of Heddle's.
-fn ended(container: ContainerId, on: &str, cause: Cause) -> Record {
+pub fn ended(container: ContainerId, on: &str, cause: Cause) -> Record {
     Record { cause, ..record(container, on, cause.status().map_or(137, |status| status.0)) }
 }
 
@@ -78,7 +78,7 @@ fn sealed(record: Record) -> std::sync::Arc<Sealed> {
     Sealed::new(record, &Head::default(), 1).into()
 }
 
-fn running(container: ContainerId, size: Resources) -> v1::ContainerStatus {
+pub fn running(container: ContainerId, size: Resources) -> v1::ContainerStatus {
     v1::ContainerStatus {
         container: container.to_string(),
         state: v1::ContainerState::Running.into(),
@@ -106,7 +106,7 @@ fn registration(capacity: Resources) -> v1::Register {
     v1::Register { capacity: Some(capacity.into()), ..Default::default() }
 }
 
-fn spec(asked: Resources, upload: u32) -> Spec {
+pub fn spec(asked: Resources, upload: u32) -> Spec {
     let url = format!("upload:///{upload}/file");
     let local_resources =
         vec![v1::LocalResource { url, name: "file".into(), ..Default::default() }];

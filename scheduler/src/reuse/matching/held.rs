@@ -5,13 +5,14 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::ContainerId;
+use heddle_proto::{Bytes, ContainerId};
 
 use super::{
-    Request,
     index::{Index, Spot},
+    queues::QueueId,
+    requests::Entry,
 };
-use crate::reuse::{Settings, Site, signature::Signature};
+use crate::reuse::{Site, signature::Signature};
 
 /// How far from its node an idle container looks for work.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -24,6 +25,8 @@ pub enum Rung {
 pub struct Held {
     pub site: Site,
     pub signature: Signature,
+    /// The queue that it counts against while it is busy.
+    pub serves: Option<QueueId>,
     idle: Option<Idle>,
 }
 
@@ -42,18 +45,18 @@ pub struct Holdings {
     /// The rest hold only idle containers.
     index: Index<Signature, ContainerId>,
     pub idle: BTreeSet<ContainerId>,
-    pub on_last_rung: BTreeSet<ContainerId>,
+    on_rung: [BTreeSet<ContainerId>; 3],
     timers: BTreeSet<(Duration, ContainerId)>,
     /// A session's minimum, if it has been chosen and is still the best choice.
     kept: Option<BTreeSet<ContainerId>>,
 }
 
 impl Rung {
-    pub fn next(self, settings: &Settings) -> Option<Self> {
+    pub fn next(self) -> Option<Self> {
         match self {
-            Self::Node if settings.rack_fallback => Some(Self::Rack),
-            Self::Rack if settings.any_fallback => Some(Self::Any),
-            _ => None,
+            Self::Node => Some(Self::Rack),
+            Self::Rack => Some(Self::Any),
+            Self::Any => None,
         }
     }
 }
@@ -65,6 +68,10 @@ impl Idle {
 }
 
 impl Held {
+    pub fn memory(&self) -> Bytes {
+        self.signature.size().memory
+    }
+
     /// What it offers on a rung. The first is itself.
     pub fn spots(&self, id: ContainerId, rung: Rung) -> Vec<Spot> {
         let mut spots =
@@ -80,6 +87,10 @@ impl Holdings {
         self.all.get(&id)
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     /// It stops being idle.
     pub fn take(&mut self, id: ContainerId) -> Option<(&mut Held, Option<Idle>)> {
         let held = self.all.get_mut(&id)?;
@@ -87,7 +98,7 @@ impl Holdings {
         if let Some(idle) = idle {
             self.index.remove(held.spots(id, idle.rung), &held.signature, id);
             self.idle.remove(&id);
-            self.on_last_rung.remove(&id);
+            self.on_rung[idle.rung as usize].remove(&id);
             idle.due().map(|due| self.timers.remove(&(due, id)));
             self.kept.take_if(|kept| kept.contains(&id));
         }
@@ -96,7 +107,7 @@ impl Holdings {
 
     pub fn insert(&mut self, id: ContainerId, site: Site, signature: Signature) {
         self.take(id);
-        self.all.insert(id, Held { site, signature, idle: None });
+        self.all.insert(id, Held { site, signature, serves: None, idle: None });
     }
 
     pub fn remove(&mut self, id: ContainerId) {
@@ -112,7 +123,7 @@ impl Holdings {
         let (spots, signature) = (held.spots(id, idle.rung), held.signature.clone());
         self.index.insert(spots, &signature, id);
         self.idle.insert(id);
-        self.on_last_rung.extend(idle.climbs.is_none().then_some(id));
+        self.on_rung[idle.rung as usize].insert(id);
         self.timers.extend(idle.due().map(|due| (due, id)));
         self.kept = kept;
     }
@@ -122,12 +133,18 @@ impl Holdings {
         Some((due, id, self.all.get(&id)?.idle?))
     }
 
+    /// An idle container that has climbed at least this high.
+    pub fn as_high_as(&self, rung: Rung) -> Option<ContainerId> {
+        self.on_rung[rung as usize..].iter().filter_map(BTreeSet::first).min().copied()
+    }
+
     /// The nearest idle container that serves a request, and of those the smallest.
-    pub fn best(&self, request: &Request) -> Option<ContainerId> {
-        request.spots().iter().find_map(|spot| {
+    pub fn best(&self, entry: &Entry) -> Option<ContainerId> {
+        let request = &entry.request;
+        entry.spots().iter().find_map(|spot| {
             let serving = self.index.groups(spot).filter(|(has, _)| has.serves(&request.signature));
             let mut ids = serving.flat_map(|(_, ids)| ids);
-            ids.find(|id| !request.avoid.contains(&self.all[id].site.node)).copied()
+            ids.find(|id| !request.shuns(&self.all[id].site.node)).copied()
         })
     }
 

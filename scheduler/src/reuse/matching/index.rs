@@ -48,8 +48,4 @@ impl<G: Ord + Clone, M: Ord + Copy> Index<G, M> {
     pub fn groups(&self, spot: &Spot) -> impl Iterator<Item = (&G, &BTreeSet<M>)> {
         self.0.get(spot).into_iter().flatten()
     }
-
-    pub fn has(&self, spot: &Spot) -> bool {
-        self.0.contains_key(spot)
-    }
 }

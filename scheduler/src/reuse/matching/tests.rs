@@ -1,6 +1,6 @@
 //! Tez's cases of container reuse, and the matcher against a search of everything.
 
-use heddle_proto::{ApplicationId, Bytes, Cpus};
+use heddle_proto::{ApplicationId, Bytes, Cpus, Span};
 
 use super::*;
 
@@ -31,7 +31,20 @@ fn request(priority: u32, nodes: &[&str], spec: v1::ContainerSpec) -> Request {
     let spec = v1::ContainerSpec { resources: spec.resources.or(Some(SIZE.into())), ..spec };
     let (signature, near) =
         (Signature::new(&spec, 0, &place), nodes.iter().map(|it| rack(it)).collect());
-    Request { priority, signature, affinity: None, place, near, avoid: Vec::new() }
+    let (holders, avoid, siblings, rack_fallback, any_fallback, affinity) = Default::default();
+    let standing = Standing { depth: priority, ..Standing::default() };
+    Request {
+        standing,
+        signature,
+        affinity,
+        place,
+        near,
+        holders,
+        avoid,
+        siblings,
+        rack_fallback,
+        any_fallback,
+    }
 }
 
 fn files(files: &[(&str, &str)]) -> v1::ContainerSpec {
@@ -63,7 +76,7 @@ fn settings(fallbacks: u8, delay: u64, idle: [u64; 2]) -> Settings {
 
 impl Bench {
     fn new(settings: Settings, min_held: usize) -> Self {
-        let matcher = Matcher::new(settings, min_held, 7);
+        let matcher = Matcher::new(settings, Policy { min_held, ..Policy::default() }, 7);
         Self {
             matcher,
             now: Duration::ZERO,
@@ -196,6 +209,71 @@ fn affinity_beats_priority_and_locality() {
     bench.succeed(0, 0);
     assert_eq!(bench.lives, [["A0", "B0"]]);
     assert_eq!((bench.asks["A1"], bench.asks["B0"]), (1, 0));
+}
+
+#[test]
+fn a_waiting_ancestor_blocks_its_descendants_only() {
+    let mut bench = Bench::new(settings(1, 100, [5000, 10_000]), 0);
+    let (near, far) = (&["h11", "h12"][..], &["h13"][..]);
+    for (task, priority, nodes) in
+        [("A0", 1, near), ("A1", 1, far), ("B0", 2, near), ("C0", 3, near), ("C1", 3, far)]
+    {
+        bench.task(task, priority, nodes);
+    }
+    bench.matcher.block(RequestId(2), true);
+    bench.grant("A0", "h11");
+    assert!(bench.matcher.has_rival(id(0), RequestId(2)));
+    (0..2).for_each(|_| bench.succeed(0, 100));
+    assert_eq!(bench.asks["B0"], 1, "it may still be granted one of its own");
+    bench.matcher.block(RequestId(2), false);
+    bench.succeed(0, 0);
+    assert_eq!(bench.lives, [["A0", "C0", "A1", "B0"]]);
+}
+
+#[test]
+fn a_requests_own_switches_outweigh_the_settings() {
+    for (fallbacks, rack_fallback, any_fallback, node, next) in [
+        (0, Some(true), None, "h12", "far"),
+        (0, None, Some(true), "h21", "far"),
+        (2, None, Some(false), "h21", ELSEWHERE),
+        (2, Some(false), None, "h12", ELSEWHERE),
+    ] {
+        let mut bench = Bench::new(settings(fallbacks, 100, [5000, 10_000]), 0);
+        bench.task("first", 1, &[]);
+        bench.grant("first", "h11");
+        let far = request(1, &[node], Default::default());
+        bench.add("far", Request { rack_fallback, any_fallback, ..far });
+        bench.succeed(0, 200);
+        assert_eq!(bench.lives, [["first", next]]);
+    }
+}
+
+#[test]
+fn an_attempt_never_joins_its_sibling_on_a_node() {
+    let mut bench = Bench::new(Settings::default(), 0);
+    let siblings = vec!["h11".parse().unwrap()];
+    bench.add("copy", Request { siblings, ..request(1, &[], Default::default()) });
+    bench.task("other", 2, &[]);
+    bench.grant("copy", "h11");
+    bench.succeed(0, 0);
+    bench.grant("copy", "h12");
+    let avoided = "a waiting task could not use the container: it avoids that node";
+    assert_eq!(bench.lives, [&["other", avoided][..], &["copy"]]);
+}
+
+#[test]
+fn a_task_goes_first_to_where_its_inputs_are_but_does_not_wait_for_that() {
+    let mut bench = Bench::new(Settings::default(), 0);
+    for (task, node) in [("0", "h11"), ("1", "h21")] {
+        bench.task(task, 1, &[]);
+        bench.grant(task, node);
+    }
+    (0..2).for_each(|container| bench.succeed(container, 0));
+    for task in ["near", "far"] {
+        let holders = vec!["h21".parse().unwrap()];
+        bench.add(task, Request { holders, ..request(1, &[], Default::default()) });
+    }
+    assert_eq!(bench.lives, [["0", "far"], ["1", "near"]]);
 }
 
 #[test]

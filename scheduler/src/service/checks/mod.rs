@@ -1,6 +1,7 @@
 //! Refuses what is malformed or too large, before the core sees it.
 
 mod files;
+mod graph;
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use heddle_proto::{Bytes, Signal, v1};
 use prost::Message;
 
 pub use files::is_sha256;
+pub use graph::graph;
 
 use super::{quoted, require};
 use crate::access;
@@ -25,15 +27,16 @@ const MAX_TASK: Bytes = Bytes::mib(3);
 type Check = Result<(), String>;
 
 pub fn labels(request: &v1::SubmitRequest) -> Check {
-    let session = match &request.kind {
-        Some(v1::submit_request::Kind::Job(options)) => &options.session,
-        _ => "",
+    let (session, group) = match &request.kind {
+        Some(v1::submit_request::Kind::Job(options)) => (&*options.session, &*options.group),
+        _ => ("", ""),
     };
     for (what, text, most) in [
         ("the token", &*request.token, MAX_TOKEN),
         ("the job's name", &request.name, MAX_NAME),
         ("the queue's name", &request.queue, MAX_NAME),
         ("the session's name", session, MAX_NAME),
+        ("the group's name", group, MAX_NAME),
     ] {
         require(text.len() <= most, || format!("{what} is longer than {most} bytes"))?;
     }
@@ -63,7 +66,21 @@ pub fn words<'a>(what: &str, words: impl Iterator<Item = &'a String>, most: usiz
     })
 }
 
-pub fn tasks(tasks: &mut [v1::Task], are_for_worker: bool) -> Check {
+/// Judges each task by its vertex, if the job has any.
+pub fn added(added: &mut v1::AddTasksRequest, options: &v1::JobOptions) -> Check {
+    let (mut rest, mut before) = (&mut added.tasks[..], added.first_index);
+    for vertex in &options.vertices {
+        let count = vertex.tasks.saturating_sub(before).min(rest.len() as u64);
+        let own;
+        (own, rest) = rest.split_at_mut(count as usize);
+        before = before.saturating_sub(vertex.tasks);
+        tasks(own, vertex.worker)
+            .map_err(|problem| format!("vertex {}: {problem}", vertex.name))?;
+    }
+    tasks(rest, options.worker)
+}
+
+fn tasks(tasks: &mut [v1::Task], are_for_worker: bool) -> Check {
     let most = if are_for_worker { MAX_PAYLOAD } else { MAX_ITEM };
     tasks.iter_mut().try_for_each(|task| {
         task.local_resources.iter_mut().for_each(|it| it.sha256.make_ascii_lowercase());

@@ -34,7 +34,7 @@ fn the_end_of_an_old_stream_is_not_taken_for_that_of_its_successor() {
     let store = Store::open(&home.path().join("store"), &config).unwrap();
     let cluster = Cluster::new(&config, store.restart(Timestamp::now()).unwrap(), Timestamp::now());
     let keys = Authority::open(&config, &store).unwrap().keys.clone();
-    let hub = Hub::new(cluster, Board::default(), Writer::new(store).0, keys);
+    let hub = Hub::new(cluster, Board::default(), Sites::default(), Writer::new(store).0, keys);
     let kind = Kind::Master(v1::MasterOptions { unmanaged: true, ..Default::default() }.into());
     let submit = Event::Submit(request("alice", size(0, 0), kind), Default::default());
     let Ok(Answer::Submitted(application)) = hub.ask(submit) else { panic!() };

@@ -29,7 +29,15 @@ impl World {
             let (node, size) = cluster.rm.booking(*id).unwrap();
             assert_eq!((node, size.resources), (container.node(), container.size));
             assert!(cluster.nodes[node].containers.contains(id));
-            if cluster.applications[&id.application].application.request.queue == "x" {
+            if let Some(holder) = container.holder {
+                let user = |id| &self.disk.applications[&id].0.request.user;
+                assert_eq!(
+                    &cluster.applications[&holder].application.request.user,
+                    user(id.application)
+                );
+                self.has_recycled = true;
+            }
+            if cluster.applications[&container.owner()].application.request.queue == "x" {
                 in_x = in_x + container.size.memory;
             }
         }
@@ -80,7 +88,9 @@ impl World {
             };
             assert_eq!(job.succeeded, count(v1::TaskOutcome::Succeeded), "{id}");
             assert_eq!(job.failed, count(v1::TaskOutcome::Failed), "{id}");
-            assert_eq!(job.succeeded + job.failed + job.cancelled, disk.tasks_of(id), "{id}");
+            let declared = application.request.kind.graph().map(|_| workload(id).into());
+            let total = declared.unwrap_or(disk.tasks_of(id));
+            assert_eq!(job.succeeded + job.failed + job.cancelled, total, "{id}");
             if application.final_status() == Some(FinalStatus::Succeeded) {
                 assert_eq!(
                     disk.accepted.range(tasks.clone()).count(),

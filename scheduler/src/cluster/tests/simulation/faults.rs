@@ -9,7 +9,7 @@ impl World {
         let n = self.rng.usize(..self.machines.len());
         let live: Vec<_> = self.disk.live().map(|it| it.id).collect();
         let application = self.rng.choice(live);
-        match self.rng.u8(..108) {
+        match self.rng.u8(..if self.favours_graphs { 125 } else { 108 }) {
             0..10 => self.submit(),
             10..25 => application.into_iter().for_each(|id| self.serve(id)),
             25..40 => {
@@ -21,7 +21,7 @@ impl World {
                 for id in self.machines[n].held.keys().copied().collect::<Vec<_>>() {
                     let fails = self.rng.u8(..12) == 0;
                     if self.rng.bool() {
-                        self.machines[n].work(id, fails, &mut self.history);
+                        self.machines[n].work(id, fails, &mut self.history, &self.disk);
                     }
                 }
             }
@@ -31,9 +31,19 @@ impl World {
                 let millis = [50, 200, 200, 1500][self.rng.usize(..4)];
                 self.pass(millis);
             }
+            108.. => self.busy_spell(n),
             _ => self.fault(n, application),
         }
         self.audit_the_indexes();
+    }
+
+    /// Lets graphs get somewhere, and may then take a node's partitions from them.
+    fn busy_spell(&mut self, n: usize) {
+        self.submit();
+        (0..self.rng.u8(1..5)).for_each(|_| self.round());
+        if self.rng.bool() {
+            self.machines[n].say(Report::Holding(Vec::new()));
+        }
     }
 
     fn fault(&mut self, n: usize, application: Option<ApplicationId>) {
@@ -116,7 +126,7 @@ impl World {
             self.commit(usize::MAX);
             self.exchange(n);
             for id in self.machines[n].held.keys().copied().collect::<Vec<_>>() {
-                self.machines[n].work(id, false, &mut self.history);
+                self.machines[n].work(id, false, &mut self.history, &self.disk);
             }
         }
     }

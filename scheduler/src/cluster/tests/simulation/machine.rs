@@ -73,6 +73,24 @@ fn news(id: ContainerId, ends: Vec<v1::TaskEnd>) -> v1::TaskReport {
     v1::TaskReport { container: id.to_string(), ends, ..Default::default() }
 }
 
+/// Until then its agent is fetching, and the keeper knows nothing of it.
+fn has_inputs(task: &v1::AttemptId, disk: &Disk) -> bool {
+    let job = task.job.parse().unwrap();
+    let Some(graph) = disk.applications[&job].0.request.kind.graph() else { return true };
+    let ranges = graph.vertices.iter().scan(0, |next, vertex| {
+        Some((&vertex.name, std::mem::replace(next, *next + vertex.tasks)..*next))
+    });
+    let ranges: BTreeMap<_, _> = ranges.collect();
+    let is_done = |index| disk.accepted.get(&(job, index)) == Some(&v1::TaskOutcome::Succeeded);
+    graph.edges.iter().filter(|edge| ranges[&edge.to].contains(&task.index)).all(|edge| {
+        let (mut producers, consumers) = (ranges[&edge.from].clone(), &ranges[&edge.to]);
+        match edge.kind() {
+            v1::EdgeKind::OneToOne => is_done(producers.start + task.index - consumers.start),
+            _ => producers.all(is_done),
+        }
+    })
+}
+
 impl Machine {
     pub fn new(name: &'static str, capacity: Resources) -> Self {
         let (inbox, outbox, held, ended, tokens) = Default::default();
@@ -134,6 +152,7 @@ impl Machine {
                     ..news(id, ends)
                 }));
             }
+            Order::Ended(_) => {}
             order => panic!("{order:?}"),
         }
     }
@@ -155,7 +174,7 @@ impl Machine {
     }
 
     /// Takes a container one step on. A master goes on until it is told to end.
-    pub fn work(&mut self, id: ContainerId, fails: bool, history: &mut History) {
+    pub fn work(&mut self, id: ContainerId, fails: bool, history: &mut History, disk: &Disk) {
         let Some(held) = self.held.get_mut(&id) else { return };
         match (held.stop, held.warm) {
             (Some(Cause::Released), Some(_)) if held.running.is_some() => self.end_task(id, fails),
@@ -173,7 +192,7 @@ impl Machine {
                 self.end(ended(id, self.name, Cause::Released));
             }
             _ => {
-                let Some(task) = held.queue.pop_front() else { return };
+                let Some(task) = held.queue.pop_front_if(|it| has_inputs(it, disk)) else { return };
                 *history.tasks.entry((task.job.parse().unwrap(), task.index)).or_default() += 1;
                 held.running = Some(task);
                 held.tasks += 1;
@@ -196,6 +215,7 @@ impl Machine {
             index: id.index,
             attempt: id.attempt,
             item: None,
+            vertex: None,
         });
         record.memory.limit_bytes = held.size.memory;
         record.timeline.started = held.started.then_some(START);

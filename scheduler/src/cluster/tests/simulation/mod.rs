@@ -70,6 +70,9 @@ struct World {
     history: History,
     /// What queue `x` held after the last event.
     in_x: Option<Bytes>,
+    /// One user submits graphs and sessions, and nothing else.
+    favours_graphs: bool,
+    has_recycled: bool,
     is_calm: bool,
     is_traced: bool,
 }
@@ -94,6 +97,8 @@ impl World {
             deserted: BTreeSet::new(),
             history: History::default(),
             in_x: None,
+            favours_graphs: seed % 4 == 3,
+            has_recycled: false,
             is_calm: false,
             is_traced: env::var_os("HEDDLE_TRACE").is_some(),
         }
@@ -193,14 +198,21 @@ impl Drop for Seed {
     }
 }
 
-/// Returns the causes that containers ended with. Low seeds are short, and so are quick.
-fn simulate(seed: Seed) -> Vec<Cause> {
+/// Returns what was seen, such as the causes that containers ended with. Low seeds are short, and so
+/// are quick.
+fn simulate(seed: Seed) -> BTreeSet<String> {
     let mut world = World::new(seed.0);
     (0..world.machines.len()).for_each(|n| world.dial(n));
     (0..20 + seed.0 % 1500 / 5).for_each(|_| world.step());
     world.heal();
     world.audit_the_end();
-    world.disk.records.values().map(|record| record.cause).collect()
+    let World { disk, has_recycled, .. } = &world;
+    let causes = disk.records.values().map(|record| record.cause.to_string());
+    let results = disk.jobs.values().flat_map(|past| &past.results);
+    let outcomes = results.map(|result| format!("{:?}", result.outcome()));
+    let graphs = disk.applications.values().filter(|(it, _)| it.request.kind.graph().is_some());
+    let graphs = graphs.map(|(it, _)| format!("a {:?} graph", it.state()));
+    causes.chain(outcomes).chain(graphs).chain(has_recycled.then(|| "recycling".into())).collect()
 }
 
 #[test]
@@ -208,10 +220,13 @@ fn the_books_balance_through_any_faults_and_afterwards_everything_ends() {
     let seeds = env::var("HEDDLE_SEEDS").unwrap_or("0..200".into());
     let (from, to) = seeds.split_once("..").expect("HEDDLE_SEEDS is FROM..TO");
     let seeds = from.parse::<u64>().unwrap()..to.parse().unwrap();
-    let causes: BTreeSet<_> = seeds.clone().map(Seed).flat_map(simulate).collect();
+    let seen: BTreeSet<_> = seeds.clone().map(Seed).flat_map(simulate).collect();
 
     use Cause::{ApplicationFinished, MasterRequest, NodeLost, Preempted, Released, UserRequest};
-    for cause in [ApplicationFinished, MasterRequest, NodeLost, Preempted, Released, UserRequest] {
-        assert!(causes.contains(&cause) || seeds.clone().count() < 200, "nothing ended as {cause}");
+    let causes = [ApplicationFinished, MasterRequest, NodeLost, Preempted, Released, UserRequest];
+    let others =
+        ["OutputLost", "a Finished graph", "a Killed graph", "recycling"].map(String::from);
+    for due in causes.map(|cause| cause.to_string()).into_iter().chain(others) {
+        assert!(seen.contains(&due) || seeds.clone().count() < 200, "never seen: {due}");
     }
 }

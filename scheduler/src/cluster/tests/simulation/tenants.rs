@@ -23,29 +23,62 @@ pub fn workload(id: ApplicationId) -> u32 {
     1 + id.sequence * 5 % 12
 }
 
+/// Shares a job's tasks out among some vertices, and joins those at random.
+fn add_graph(options: &mut v1::JobOptions, mut left: u64, rng: &mut fastrand::Rng) {
+    use v1::EdgeKind::{Broadcast, OneToOne, Order, ScatterGather};
+    while left > 0 {
+        let (name, tasks) = (format!("v{}", options.vertices.len()), rng.u64(..=left.min(4)));
+        for from in &options.vertices {
+            let kinds = [Order, Broadcast, ScatterGather, OneToOne];
+            let kind = kinds[rng.usize(..3 + usize::from(from.tasks == tasks))].into();
+            let edge = v1::Edge { from: from.name.clone(), to: name.clone(), kind };
+            options.edges.extend(rng.bool().then_some(edge));
+        }
+        options.vertices.push(v1::Vertex {
+            name,
+            tasks,
+            slots: rng.u32(..3),
+            retries: rng.u32(..4),
+            slow_start: rng.bool().then_some(0.0),
+            stage: rng.bool().then(|| rng.u32(..3)),
+            ..Default::default()
+        });
+        left -= tasks;
+    }
+    options.never_rerun = false;
+}
+
 impl World {
     pub fn submit(&mut self) {
         let rng = &mut self.rng;
-        let by = ["alice", "bob", "carol"][rng.usize(..3)];
+        let by = ["alice", "bob", "carol"][rng.usize(..if self.favours_graphs { 1 } else { 3 })];
         let is_session = |it: &&Application| {
             matches!(it.request.kind, Kind::Session(_)) && it.request.user.as_str() == by
         };
-        let session = self.disk.live().find(is_session).map(|it| it.id.to_string());
+        let session = self.disk.live().filter(is_session).map(|it| it.id.to_string());
+        let session = rng.choice(session.collect::<Vec<_>>());
         let mut asked = size([64, 128, 256, 512][rng.usize(..4)], rng.u64(..3));
-        let kind = match rng.u8(..10) {
+        let mut kind = match rng.u8(if self.favours_graphs { 3..10 } else { 0..12 }) {
             0..3 => Kind::Container,
-            3..7 => Kind::Job(Wire::from(v1::JobOptions {
+            3..8 => Kind::Job(Wire::from(v1::JobOptions {
                 session: session.filter(|_| rng.u8(..4) > 0).unwrap_or_default(),
                 slots: rng.u32(..4),
                 retries: rng.u32(..3),
                 never_rerun: rng.u8(..4) == 0,
                 tasks_per_container: [0, 0, 1, 3][rng.usize(..4)],
+                group: ["", "g"][rng.usize(..2)].into(),
                 ..Default::default()
             })),
-            7 => {
-                let (min_held, timeout_micros) = (rng.u32(..3), Some(3_000_000));
-                Kind::Session(v1::SessionOptions { min_held, timeout_micros }.into())
-            }
+            8..10 => Kind::Session(Wire::from(v1::SessionOptions {
+                min_held: rng.u32(..4).saturating_sub(1),
+                timeout_micros: Some(3_000_000),
+                task_queues: rng.i32(1..3),
+                dag_priority: rng.i32(1..3),
+                vertex_priority: rng.i32(1..3),
+                ready_first: rng.bool(),
+                delay_micros: [None, Some(0), Some(400_000)][rng.usize(..3)],
+                recycling: [0, 1, 1, 2, 2, 2][rng.usize(..6)],
+            })),
             _ => {
                 asked = size(64, 1);
                 let (unmanaged, keep_containers) = (rng.u8(..3) == 0, rng.bool());
@@ -54,6 +87,16 @@ impl World {
                 )
             }
         };
+        let mut specs = Vec::new();
+        if let Kind::Job(options) = &kind
+            && (self.favours_graphs || rng.u8(..3) == 0)
+        {
+            let mut options = v1::JobOptions::clone(options);
+            add_graph(&mut options, workload(self.cluster.next_application).into(), rng);
+            let draw = || spec(size([128, 128, 128, 256][rng.usize(..4)], 1), 0);
+            specs.resize_with(options.vertices.len(), draw);
+            kind = Kind::Job(options.into());
+        }
         let nodes = rng.choice(["a", "c"]).filter(|_| rng.u8(..4) == 0).map(String::from);
         let request = Request {
             queue: ["x", "y"][rng.usize(..2)].into(),
@@ -64,7 +107,10 @@ impl World {
             ..request(by, asked, kind)
         };
         let spec = spec(asked, rng.u32(..3));
-        self.handle(Event::Submit(request, spec));
+        self.handle(match specs.is_empty() {
+            true => Event::Submit(request, spec),
+            false => Event::SubmitGraph(request, Graph { specs, heritage: None }),
+        });
     }
 
     /// Lets the client or the master of an application do its next thing. Like a real one, it goes

@@ -1,3 +1,8 @@
+mod graphs;
+mod policies;
+mod recycling;
+mod rig;
+
 use heddle_proto::v1::{ApplicationState, scheduler_message};
 
 use super::*;
