@@ -6,6 +6,7 @@
 mod allocations;
 mod cache_hit;
 mod cold_archive;
+mod dags;
 mod grants;
 mod idle;
 mod peers;
@@ -69,6 +70,12 @@ enum Benchmark {
     Million,
     /// No-op Python tasks a second, against Dask
     PythonTasks,
+    /// Short tasks in a DAG, against the same under `heddle map`
+    Dag,
+    /// The scheduler's memory for a wide scatter-gather edge, against other shapes
+    Edges,
+    /// Command, Python and JVM tasks with reuse, against without
+    Reuse,
 }
 
 fn main() -> Result<()> {
@@ -94,6 +101,9 @@ fn main() -> Result<()> {
             Benchmark::Fresh => tasks::fresh,
             Benchmark::Million => tasks::million,
             Benchmark::PythonTasks => python_tasks::run,
+            Benchmark::Dag => dags::rate,
+            Benchmark::Edges => dags::edges,
+            Benchmark::Reuse => dags::reuse,
         };
         eprint!("bench: {name:?} ... ");
         let started = Instant::now();

@@ -13,15 +13,15 @@ use crate::stats::Estimate;
 
 const HYPERQUEUE: &str = include_str!("hyperqueue_peer.py");
 
-fn start() -> Cluster {
+pub fn start() -> Cluster {
     Cluster::start(Setup { node_cpus: 2, ..Setup::default() })
 }
 
-fn rate(tasks: u32, command: Command) -> f64 {
+pub fn rate(tasks: u32, command: Command) -> f64 {
     f64::from(tasks) * 1e3 / time(command)
 }
 
-fn compare(
+pub fn compare(
     report: &mut Report,
     what: &str,
     ours: &[f64],
@@ -33,6 +33,12 @@ fn compare(
         .row(what, format!("{:.0} a second: {ratio} times", Estimate::of(ours).median))
         .peer(format!("{peer}: {:.0}", Estimate::of(theirs).median))
         .target(format!("at least {least} times"), ratio.median >= least);
+}
+
+/// In bytes, without mapped files.
+pub fn resident(pid: u32) -> f64 {
+    let status = host::read(format!("/proc/{pid}/status"));
+    1024.0 * host::field(&status, "RssAnon:").trim_end_matches(" kB").parse::<f64>().unwrap()
 }
 
 pub fn warm(effort: Effort, report: &mut Report) {
@@ -91,10 +97,7 @@ pub fn million(effort: Effort, report: &mut Report) {
 
     let cluster = start();
     let scheduler = cluster.daemon("scheduler");
-    let resident = || -> f64 {
-        let status = host::read(format!("/proc/{scheduler}/status"));
-        1024.0 * host::field(&status, "RssAnon:").trim_end_matches(" kB").parse::<f64>().unwrap()
-    };
+    let resident = || resident(scheduler);
     let ps = || {
         let times: Vec<_> = (0..21).map(|_| time(cluster.command("heddle ps"))).collect();
         Estimate::of(&times).median

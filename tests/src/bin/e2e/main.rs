@@ -9,6 +9,7 @@ mod audit;
 mod causes;
 mod commands;
 mod daemons;
+mod dags;
 mod evidence;
 mod failover;
 mod files;
@@ -24,6 +25,7 @@ mod reuse;
 mod secure;
 mod senders;
 mod sharing;
+mod shuffle;
 mod streams;
 mod survival;
 mod tampering;
@@ -63,6 +65,8 @@ fn main() -> ExitCode {
         map::cases,
         sharing::cases,
         reuse::cases,
+        shuffle::cases,
+        dags::cases,
         secure::cases,
         failover::cases,
     ];

@@ -39,6 +39,7 @@ struct Switchboard(mpsc::Sender<Line>);
 impl NodeLink for Switchboard {
     type JoinStream = UnboundedReceiverStream<Result<v1::SchedulerMessage, Status>>;
     type DownloadStream = tokio_stream::Empty<Result<v1::Chunk, Status>>;
+    type WatchOutputsStream = tokio_stream::Empty<Result<v1::WatchOutputsResponse, Status>>;
 
     async fn join(
         &self,
@@ -67,6 +68,13 @@ impl NodeLink for Switchboard {
         _: Request<Streaming<v1::DepositRequest>>,
     ) -> Result<Response<v1::DepositResponse>, Status> {
         Ok(Response::new(v1::DepositResponse {}))
+    }
+
+    async fn watch_outputs(
+        &self,
+        _: Request<v1::WatchOutputsRequest>,
+    ) -> Result<Response<Self::WatchOutputsStream>, Status> {
+        Err(Status::unimplemented("there are no graphs"))
     }
 }
 
