@@ -78,7 +78,10 @@ fn settle_warm(warm: &v1::Warm, spec: &v1::ContainerSpec) -> WarmPlan {
         let v1::AssignedTask { index, attempt, task } = assign.tasks.first()?;
         let item = task.as_ref().filter(|_| !has_worker);
         let item = item.map(|task| text::words([&task.item], 200).concat());
-        Some(Attempt { job: assign.job.parse().ok()?, index: *index, attempt: *attempt, item })
+        let within = assign.wiring.as_ref().map(|wiring| index.saturating_sub(wiring.first_index));
+        let (job, vertex) =
+            (assign.job.parse().ok()?, within.map(|at| (assign.vertex.clone(), at)));
+        Some(Attempt { job, index: *index, attempt: *attempt, item, vertex })
     };
     let born_with = spec.local_resources.iter().map(|it| it.name.clone().into()).collect();
     WarmPlan { has_worker, born_with, first: warm.first.as_ref().and_then(first) }

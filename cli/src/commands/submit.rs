@@ -117,6 +117,12 @@ impl Submit {
     }
 
     async fn with_graph(self, client: &Client, graph: Graph) -> Result<ExitCode> {
+        if graph.vertices.is_empty() {
+            console::note(format_args!(
+                "{} has no [[vertex]] and no [master]",
+                self.file.display()
+            ));
+        }
         let has_files = graph.vertices.iter().any(|vertex| !vertex.flags.work.output.is_empty());
         let named_dir = self.output_dir.clone().or(graph.job.work.output_dir.clone());
         let resume = match self.resume {

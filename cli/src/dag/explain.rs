@@ -59,10 +59,9 @@ impl Explanation {
     pub fn failure(&self) -> Page {
         let (mut page, failures) = (Page::default(), self.failures());
         let [first, retries @ ..] = &failures[..] else { return page };
-        let (task, record) = (Graph::of(&self.job).task(first.index), self.record.as_ref());
-        let mut item = failures.iter().map(|run| String::from_utf8_lossy(&run.result.item));
-        let item =
-            item.find(|item| !item.is_empty() && *item != task.index.to_string() && item != "{}");
+        let graph = Graph::of(&self.job);
+        let (task, record) = (graph.task(first.index), self.record.as_ref());
+        let item = failures.iter().find_map(|run| Listed::of(graph, run.result).attempt.item);
         let how = record.map_or_else(|| ending(first.result), report::reason);
         page.line(format_args!("The first failure: {task} {how}."));
         let v1::TaskResult { container, node, .. } = first.result;

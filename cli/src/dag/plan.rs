@@ -109,17 +109,24 @@ impl Part {
     async fn make(vertex: Vertex, usual: u64, uploads: &mut Uploads) -> Result<(v1::Vertex, Self)> {
         let Vertex { name, line, flags, keys } = vertex;
         let blame = |flags: &[&str], error: anyhow::Error| {
-            let line = flags.iter().find_map(|flag| keys.line(flag)).unwrap_or(line);
+            let suspects: Vec<_> = flags.iter().filter_map(|flag| keys.line(flag)).collect();
+            let line = if let [only] = suspects[..] { only } else { line };
             anyhow!("{line}: vertex {name}: {error:#}")
         };
         let (described, mut work) = (flags.describe(&name), flags.work);
         let files = work.inputs.per_task();
-        let (request, own) =
-            work.request(flags.command, true).await.map_err(|error| blame(&[], error))?;
+        let (request, own) = work
+            .request(flags.command, true)
+            .await
+            .map_err(|error| blame(&["file", "archive", "secret", "credentials"], error))?;
         uploads.join(own);
         let spec = request.spec.unwrap_or_default();
-        let tasks = Tasks::of(flags.source, usual, files, &spec)
-            .map_err(|error| blame(&["each-file", "each-line", "file"], error))?;
+        let sources: &[_] = match keys.line("each-file").or(keys.line("each-line")) {
+            Some(_) => &["each-file", "each-line"],
+            None => &["file"],
+        };
+        let tasks =
+            Tasks::of(flags.source, usual, files, &spec).map_err(|error| blame(sources, error))?;
         let size = v1::FitRequest { resources: spec.resources, counts: spec.counts.clone() };
         let (spec, place) = (Some(spec), request.place);
         let vertex = v1::Vertex { tasks: tasks.count(), spec, place, ..described };

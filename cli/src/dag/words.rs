@@ -76,9 +76,13 @@ impl<'a> Listed<'a> {
         let run = Run::of(result);
         let (task, seen) =
             (graph.task(run.index), result.end.as_ref().filter(|end| end.started_micros > 0));
+        let attempt = Attempt::of(result);
+        // A vertex's numbered tasks have only a stand-in for an item.
+        let is_real = |item: &String| graph.is_empty() || *item != task.index.to_string();
+        let item = attempt.item.filter(is_real);
         Self {
             vertex: task.vertex,
-            attempt: Attempt { index: task.index, outcome: run.outcome(), ..Attempt::of(result) },
+            attempt: Attempt { index: task.index, outcome: run.outcome(), item, ..attempt },
             kind: run.kind(),
             node: Some(&*result.node).filter(|node| !node.is_empty()),
             fetch_micros: seen.map(|end| end.fetch_micros),

@@ -36,6 +36,7 @@ pub fn reason(record: &Record) -> String {
         Cause::ExternalSignal => signalled(record),
         Cause::Crashed if matches!(record.decided_by, Decider::Agent) => format!("failed{because}"),
         Cause::Crashed => crash(record),
+        Cause::Timeout if because.contains("reported nothing") => format!("was killed{because}"),
         Cause::Timeout => {
             let timeout = settings.and_then(|settings| settings.timeout);
             format!("was killed at its timeout{}", of(timeout.map(|span| span.to_string())))

@@ -195,7 +195,8 @@ pub(super) fn subject(record: &Record) -> String {
 
 fn attempt(task: &audit::Attempt) -> String {
     let again = (task.attempt > 1).then(|| format!(", on attempt {},", task.attempt));
-    named(task.index, task.item.as_deref()) + &again.unwrap_or_default()
+    let in_graph = task.vertex.as_ref().map(|(vertex, index)| format!("{vertex}[{index}]"));
+    in_graph.unwrap_or_else(|| named(task.index, task.item.as_deref())) + &again.unwrap_or_default()
 }
 
 /// The lines of `heddle why` that a warm container has.

@@ -32,6 +32,9 @@ pub struct Attempt {
     pub attempt: u32,
     /// A command's item, cut short. A worker's payload is never recorded.
     pub item: Option<String>,
+    /// In a graph, its vertex and its index there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vertex: Option<(String, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

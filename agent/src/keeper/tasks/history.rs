@@ -90,7 +90,8 @@ mod tests {
         let (mut history, job) = (History::default(), ApplicationId { cluster: 1, sequence: 1 });
         for index in (0..9000).filter(|index| index % 3 != 2) {
             history.ran(job, index);
-            history.dirtied(Attempt { job, index, attempt: 1, item: None }, String::new(), false);
+            let attempt = Attempt { job, index, attempt: 1, item: None, vertex: None };
+            history.dirtied(attempt, String::new(), false);
         }
         let Tasks { count, ran, dirtied, .. } = history.tasks;
         let firsts = [0, 999, 1000, 1999].map(|place| ran[place].first);

@@ -259,6 +259,7 @@ impl Series<'_> {
             index: task.index,
             attempt: task.attempt,
             item: self.worker.is_none().then(|| text::words([&task.item], 200).concat()),
+            vertex: job.wiring.as_ref().map(|_| (job.vertex.clone(), job.place_of(&task))),
         };
         self.history.ran(job.id, task.index);
         let max_tasks = self.terms.max_tasks;

@@ -124,7 +124,7 @@ impl Keeper {
         }
         self.tasks.interrupted = self.running.as_ref().map(|(task, _)| {
             let job: ApplicationId = task.job.parse().unwrap();
-            Attempt { job, index: task.index, attempt: task.attempt, item: None }
+            Attempt { job, index: task.index, attempt: task.attempt, item: None, vertex: None }
         });
         self.finish(true, 0);
         let mut record = self.bare_record(id, cause);
