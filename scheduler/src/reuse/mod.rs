@@ -5,6 +5,7 @@
 //! answers with what to do. `matching` pairs requests with containers and holds idle ones, `job`
 //! has the state of a job's vertices and tasks, and the rest joins the two.
 
+mod ends;
 mod feed;
 mod graphs;
 mod job;

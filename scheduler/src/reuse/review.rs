@@ -97,16 +97,15 @@ impl Pool {
             Turn::First | Turn::Retry => None,
         };
         let useless = original.map(|(container, _)| &self.containers[&container].node);
-        // While some of its tasks run, consumers lose only what their ramp no longer allows.
-        let is_stuck =
-            (vertex.engaged.is_empty() || original.is_some()) && waited >= settings.review_every.0;
 
         let wanted: u64 = demands[at].lanes.iter().map(|(_, count)| count).sum();
         let mut quota = wanted.div_ceil(PREEMPT_PART) as usize;
         let mut victims: Vec<Reverse<(Duration, ContainerId)>> = Vec::new();
         let downstream = job.downstream(|other| other == at);
         for below in (0..demands.len()).filter(|below| downstream[*below]) {
-            let mut most = if is_stuck { usize::MAX } else { demands[below].excess as usize };
+            // While some of its tasks run, consumers lose only what their ramp no longer allows.
+            let mut most =
+                if demands[at].is_stuck { usize::MAX } else { demands[below].excess as usize };
             let mut waiting = Vec::new();
             for &id in job.vertices[below].engaged.keys() {
                 let warm = &self.containers[&id];

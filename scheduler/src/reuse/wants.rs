@@ -19,7 +19,7 @@ impl Pool {
             let recalled = self.recalls.iter().filter(|(_, of)| **of == (job.plan.id, at));
             recalled.filter(|(id, _)| !job.vertices[at].engaged.contains_key(id)).count() as u64
         };
-        job.demand(self.survey.headroom, self.matcher.settings.ramp_limit, kept)
+        job.demand(self.survey.headroom, (&self.matcher.settings, self.now), kept)
     }
 
     pub(super) fn update_requests(&mut self, id: ApplicationId) -> Option<()> {

@@ -1,6 +1,6 @@
 //! How many containers each of a job's lanes wants, and of what kind.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use heddle_proto::{
     Bytes, Cpus, NodeName, Resources,
@@ -13,6 +13,7 @@ use super::{
     queue::{Lane, Turn},
 };
 use crate::reuse::{
+    Settings,
     matching::{Request, Standing},
     signature::Signature,
 };
@@ -31,6 +32,10 @@ pub struct Demand {
     pub lanes: Vec<(Lane, u64)>,
     /// A vertex upstream of it wants some.
     pub is_blocked: bool,
+    /// It has wanted some for a while, and has none that would ever come free for that.
+    pub is_stuck: bool,
+    /// One upstream is stuck. Whatever room there seems to be, it must not compete with that one.
+    is_behind_stuck: bool,
     /// How many more containers it holds than its ramp allows.
     pub excess: u64,
 }
@@ -47,7 +52,7 @@ impl Job {
     pub fn demand(
         &self,
         headroom: Resources,
-        ramp_limit: f64,
+        (settings, now): (&Settings, Duration),
         kept: impl Fn(usize) -> u64,
     ) -> Vec<Demand> {
         let held = self.vertices.iter().map(|it| times(it.shape.size, it.engaged.len() as u64));
@@ -57,18 +62,21 @@ impl Job {
         let mut demands: Vec<Demand> = Vec::with_capacity(self.vertices.len());
         for (at, vertex) in self.vertices.iter().enumerate() {
             let (size, engaged) = (vertex.shape.size, vertex.engaged.len() as u64);
-            let mut sources = vertex.sources.iter().map(|link| &demands[link.vertex]);
-            let is_blocked = sources.any(|source| source.is_blocked || !source.lanes.is_empty());
-            let mut demand = Demand { is_blocked, ..Demand::default() };
+            let mut demand = Demand::default();
+            for source in vertex.sources.iter().map(|link| &demands[link.vertex]) {
+                demand.is_blocked |= source.is_blocked || !source.lanes.is_empty();
+                demand.is_behind_stuck |= source.is_behind_stuck || source.is_stuck;
+            }
             let mut free = vertex.free_slots().saturating_sub(kept(at));
             match self.gate(at) {
                 Gate::Open => {}
                 Gate::Shut => free = 0,
+                Gate::Early { .. } if demand.is_behind_stuck => free = 0,
                 Gate::Early { allowed, share } => {
                     free = free.min(allowed.saturating_sub(vertex.succeeded + vertex.assigned));
-                    if is_blocked {
+                    if demand.is_blocked {
                         // A growing share of the room, or else all that producers have no use for.
-                        let share = if is_moving { share.min(ramp_limit) } else { 0.0 };
+                        let share = if is_moving { share.min(settings.ramp_limit) } else { 0.0 };
                         let ramp = (how_many(size, room) as f64 * share) as u64;
                         let most = ramp.max(how_many(size, room.saturating_sub(taken)));
                         free = free.min(most.saturating_sub(engaged));
@@ -81,6 +89,10 @@ impl Job {
                 free -= count;
                 taken = taken + times(vertex.size(lane), count);
                 demand.lanes.extend((count > 0).then_some((lane, count)));
+            }
+            if let (Some((lane, _)), Some(since)) = (demand.lanes.first(), vertex.hungry_since) {
+                demand.is_stuck = (engaged == 0 || matches!(lane.turn, Turn::Copy(_)))
+                    && now.saturating_sub(since) >= settings.review_every.0;
             }
             taken = taken + times(size, engaged);
             is_moving |= engaged > 0 && !demand.lanes.is_empty();

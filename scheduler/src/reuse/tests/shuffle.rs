@@ -170,6 +170,18 @@ impl World {
         kills.collect()
     }
 
+    /// For whoever must find out why it is stuck.
+    pub fn describe(&self) -> String {
+        let jobs = self.jobs.iter().filter(|job| job.ending.is_none());
+        let jobs = jobs.map(|job| format!("{} {:?}", job.plan.id, job.history.progress));
+        let containers = self.keepers.iter().map(|(id, keeper)| {
+            format!("{id} on {} has {:?}: {:?}", keeper.node, keeper.queue, self.pool.activity(*id))
+        });
+        let asks = self.asks.values().filter(|it| it.0.count > 0).map(|it| format!("{it:?}"));
+        let last = self.log[self.log.len().saturating_sub(12)..].iter().map(|it| format!("{it:?}"));
+        jobs.chain(containers).chain(asks).chain(last).collect::<Vec<_>>().join("\n")
+    }
+
     /// How many containers are asked for, and not granted.
     pub fn asked(&self) -> u32 {
         self.asks.values().map(|(ask, _)| ask.count).sum()

@@ -81,6 +81,16 @@ fn room_that_only_seems_to_be_there_delays_preemption_but_does_not_stop_it() {
 }
 
 #[test]
+fn a_consumer_that_outranks_its_producer_does_not_win_back_the_room_that_it_gave_up() {
+    let mut options = eager(graph(&[1, 1], &[("ab", ScatterGather)]));
+    (options.vertices[0].stage, options.vertices[1].stage) = (Some(9), Some(1));
+    let mut world = World::running(options, 0, SLOW);
+    (world.room, world.false_room) = (1, 5);
+    world.finish();
+    assert_eq!(world.order_of_tasks(), [1, 0, 1]);
+}
+
+#[test]
 fn no_consumer_is_preempted_while_a_container_is_idle() {
     let mut options = eager(graph(&[1, 1, 1], &[("ab", ScatterGather)]));
     options.vertices[0].place = on("n2");

@@ -317,9 +317,9 @@ impl World {
     }
 
     pub fn finish(&mut self) {
-        let deadline = self.now + self.tick * 60_000;
+        let deadline = self.now + Duration::from_secs(60).max(self.tick * 10_000);
         while self.jobs.iter().any(|job| job.ending.is_none()) {
-            assert!(self.now < deadline, "a job does not end");
+            assert!(self.now < deadline, "a job does not end:\n{}", self.describe());
             self.pass(1);
         }
         self.pass(2);
