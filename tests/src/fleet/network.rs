@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::{process, thread};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::Process;
 
@@ -28,6 +28,15 @@ impl Machine {
     /// A command line that runs `line` there.
     pub fn inside(&self, line: &str) -> String {
         format!("nsenter --net={} {line}", self.path())
+    }
+
+    /// Runs `work` on a thread that is there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let there = || {
+            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        };
+        thread::scope(|scope| scope.spawn(there).join().unwrap())
     }
 
     #[track_caller]
