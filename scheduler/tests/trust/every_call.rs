@@ -71,7 +71,8 @@ fn methods() -> Vec<String> {
     ];
     let mut paths = Vec::new();
     for file in sets.into_iter().flat_map(|set| FileDescriptorSet::decode(set).unwrap().file) {
-        for service in &file.service {
+        // Agents serve that one.
+        for service in file.service.iter().filter(|service| service.name() != "Shuffle") {
             let path = |method: &str| format!("/{}.{}/{method}", file.package(), service.name());
             paths.extend(service.method.iter().map(|method| path(method.name())));
         }
