@@ -1,6 +1,7 @@
 //! Words for people, made from records and statuses. Nothing here does I/O or reads a clock.
 
 mod advice;
+pub mod dag;
 mod evidence;
 mod groups;
 mod live;
@@ -14,7 +15,7 @@ mod tasks;
 mod tests;
 mod timeline;
 
-pub use advice::unmet;
+pub use advice::{all as advice, unmet};
 pub use evidence::{cpu_time, lifetime, lineage, memory_kinds};
 pub use groups::Groups;
 use heddle_proto::{Cause, audit::Record};

@@ -20,9 +20,11 @@ mod logs;
 mod manual;
 mod map;
 mod nodes;
+mod policy;
 mod ps;
 mod queues;
 mod restore;
+mod reuse;
 mod revoke;
 mod run;
 mod scheduler;
@@ -33,7 +35,7 @@ mod tasks;
 mod top;
 mod ui;
 mod usage;
-mod values;
+pub mod values;
 mod wait;
 mod why;
 mod work;
@@ -46,6 +48,7 @@ use heddle_proto::{
     Bytes,
     daemon::config::{Kind, Source},
 };
+pub use reuse::Reuse;
 pub use work::Work;
 
 use crate::{client::Server, logging};

@@ -28,6 +28,7 @@ mod statistics;
 #[cfg(test)]
 pub mod tests;
 mod timers;
+mod unsigned;
 mod uploads;
 mod wire;
 
@@ -46,7 +47,8 @@ pub use drain::Drain;
 use jobs::Jobs;
 use lifecycle::{Holdings, Live};
 pub use messages::{
-    Answer, Effects, Event, JobPast, MasterCall, Output, Past, Refusal, Report, Unsigned, Write,
+    Answer, Effects, Event, Graph, Heritage, JobPast, MasterCall, Output, Past, Refusal, Report,
+    Write,
 };
 use nodes::{Census, Node};
 use quarantine::Quarantine;
@@ -54,6 +56,7 @@ use reservations::Reservations;
 pub use settings::{MasterRules, QuarantineRules};
 pub use statistics::Statistics;
 use timers::{Timer, Timers};
+pub use unsigned::Unsigned;
 use uploads::Uploads;
 pub use uploads::{upload_in, uploads_in};
 pub use wire::{Spec, Wire};
@@ -141,7 +144,8 @@ impl Cluster {
         self.timers.advance(now.since(self.now).min(2 * self.tick()));
         self.now = now;
         match event {
-            Event::Submit(request, spec) => self.submit(request, spec)?,
+            Event::Submit(request, spec) => self.submit(request, spec, Graph::default())?,
+            Event::SubmitGraph(request, graph) => self.submit(request, Spec::default(), graph)?,
             Event::Reserve(user) => self.effects.answer = Answer::Reserved(self.reserve(user)?),
             Event::Renew(application) => self.renew(application),
             Event::Kill(application, kill) => self.kill(application, kill),

@@ -9,6 +9,7 @@ mod audit;
 mod causes;
 mod commands;
 mod daemons;
+mod dags;
 mod evidence;
 mod failover;
 mod files;
@@ -26,6 +27,7 @@ mod reuse;
 mod secure;
 mod senders;
 mod sharing;
+mod shuffle;
 mod streams;
 mod survival;
 mod tampering;
@@ -66,6 +68,8 @@ fn main() -> ExitCode {
         sharing::cases,
         import::cases,
         reuse::cases,
+        shuffle::cases,
+        dags::cases,
         secure::cases,
         failover::cases,
         monitoring::cases,
