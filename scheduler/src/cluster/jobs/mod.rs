@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::{ApplicationId, Cause, ContainerId, v1};
+use heddle_proto::{ApplicationId, Cause, ContainerId, Resources, v1};
 
 use super::{
     Application, Cluster, FinalStatus, JobPast, Kind, Outcome, Program, Refusal, Verdict, Write,
@@ -24,6 +24,8 @@ pub struct Jobs {
     /// By the application that owns the containers.
     pools: BTreeMap<ApplicationId, Pool>,
     unsettled: BTreeSet<ApplicationId>,
+    /// The room that each pool has been granted since it last settled.
+    granted: BTreeMap<ApplicationId, Resources>,
     recyclers: recycling::Recyclers,
 }
 

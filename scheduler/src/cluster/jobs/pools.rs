@@ -1,6 +1,6 @@
 //! What the pools of warm containers are told, and what is done with their answers.
 
-use heddle_proto::{ApplicationId, Cause, ContainerId, audit::Record, v1};
+use heddle_proto::{ApplicationId, Cause, ContainerId, Resources, audit::Record, v1};
 
 use crate::{
     cluster::{
@@ -33,6 +33,8 @@ impl Cluster {
         let Some(container @ &Container { ask, size, .. }) = self.container(id) else { return };
         let site =
             Site { node: container.node().clone(), rack: self.rack(container.node()).into() };
+        let granted = self.jobs.granted.entry(id.application).or_default();
+        *granted = *granted + size;
         self.tell_pool(id, |pool| pool.granted(id, ask, site, size));
     }
 
@@ -80,9 +82,15 @@ impl Cluster {
     }
 
     pub(super) fn settle_pool(&mut self, owner: ApplicationId) {
-        let now = self.timers.awake();
+        let (now, granted) = (self.timers.awake(), self.jobs.granted.remove(&owner));
         let Some(pool) = self.jobs.pools.get_mut(&owner) else { return };
-        let headroom = if pool.has_graphs() { self.rm.headroom(owner) } else { Default::default() };
+        let mut headroom = Resources::default();
+        if pool.has_graphs() {
+            // A grant is still room until it has a task. Otherwise a ramp would shrink by what it
+            // had just been given, hand that back, and ask for it again without end.
+            headroom = self.rm.headroom(owner) + granted.unwrap_or_default();
+            self.jobs.unsettled.extend(granted.map(|_| owner));
+        }
         let survey = Survey { nodes: self.census.open, headroom, epoch_micros: (self.now - now).0 };
         pool.at(now, self.config.reuse).survey(survey);
         let actions = pool.settle();
