@@ -22,7 +22,9 @@ def primes(limit: int, session: str) -> heddle.Dag:
 
 with (
     heddle.Client() as client,
-    client.session(min_held=2, task_queues="individual", dag_priority="concurrent") as session,
+    client.session(
+        min_held=2, task_queues="individual", dag_priority="concurrent"
+    ) as session,
 ):
     limits = (1_000, 10_000, 100_000)
     jobs = [client.submit_dag(primes(limit, session.id)) for limit in limits]

@@ -6,7 +6,10 @@ import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 
-index, tasks = int(os.environ["HEDDLE_TASK_INDEX"]), int(os.environ["HEDDLE_TASK_COUNT"])
+index, tasks = (
+    int(os.environ["HEDDLE_TASK_INDEX"]),
+    int(os.environ["HEDDLE_TASK_COUNT"]),
+)
 with open("text", "rb") as text:
     lines = itertools.islice(text, index, None, tasks)
     counts = Counter(word for line in lines for word in line.split())
