@@ -49,6 +49,7 @@ def test_a_graph_fails_whole_and_is_resumed(client, shared, tmp_path):
     assert failed.wait().vertices["last"].state == "failed"
     with pytest.raises(heddle.Error, match="did not succeed"):
         failed.fetch(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
     (shared / "mended").touch()
     resumed = client.submit_dag(dag, resume=failed.id)
     fetched = {path.name: path.read_text() for path in resumed.fetch(tmp_path / "out")}

@@ -142,7 +142,7 @@ impl Submit {
         let mut plan = Plan::make(graph, adjust).await.map_err(fault)?;
         self.name(&mut plan.request);
         let output_dir = named_dir.or(self.wait.then(|| ".".into())).filter(|_| has_files);
-        output_dir.as_deref().map(results::check).transpose()?;
+        output_dir.as_deref().map(results::check_commit).transpose()?;
 
         let mut submitted = None;
         let feed = async |job: &str| {

@@ -1,6 +1,6 @@
 //! Brings back the files of a graph that has succeeded: all of them, or none.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, io::ErrorKind, path::Path};
 
 use anyhow::{Result, ensure};
 use heddle_proto::v1::TaskOutcome;
@@ -8,6 +8,22 @@ use heddle_report::dag::Graph;
 
 use super::{Harvest, unpack};
 use crate::{client::Client, map::Results, report::Attempt};
+
+/// Where `dir`'s files are staged, and its name there. A new folder is put together in its parent,
+/// so that one rename delivers it.
+fn landing(dir: &Path) -> (&Path, &Path) {
+    let is_new = dir.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    match dir.parent().zip(dir.file_name()).filter(|_| is_new) {
+        Some((parent, name)) if parent.as_os_str().is_empty() => (".".as_ref(), name.as_ref()),
+        Some((parent, name)) => (parent, name.as_ref()),
+        None => (dir, "".as_ref()),
+    }
+}
+
+/// Proves that [`commit`] could write to `dir`, and leaves a new one for that to make.
+pub fn check_commit(dir: &Path) -> Result<()> {
+    super::check(landing(dir).0)
+}
 
 /// Returns whether there were any.
 pub async fn commit(client: &Client, job: &str, dir: &Path) -> Result<bool> {
@@ -19,8 +35,9 @@ pub async fn commit(client: &Client, job: &str, dir: &Path) -> Result<bool> {
             batch.iter().zip(&mut places).filter(|(it, _)| it.outcome() == TaskOutcome::Succeeded);
         standing.extend(successes.map(|(it, place)| (Attempt::of(it).index, place)));
     }
-    let stage = unpack::stage(dir)?;
-    let mut harvest = Harvest::new(stage.path().into());
+    let (base, name) = landing(dir);
+    let stage = unpack::stage(base)?;
+    let mut harvest = Harvest::new(stage.path().join(name));
     (results, places) = (Results::new(client, job, false), 0..);
     while let Some(batch) = results.next().await? {
         for (result, place) in batch.iter().zip(&mut places) {
@@ -34,6 +51,6 @@ pub async fn commit(client: &Client, job: &str, dir: &Path) -> Result<bool> {
             }
         }
     }
-    unpack::merge(stage.path(), dir)?;
+    unpack::merge(stage.path(), base)?;
     Ok(!harvest.is_barren())
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-pub use commit::commit;
+pub use commit::{check_commit, commit};
 pub use harvest::Harvest;
 use heddle_proto::{ContainerId, v1};
 use tokio::io::{AsyncWriteExt, DuplexStream};

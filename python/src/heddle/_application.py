@@ -179,15 +179,17 @@ class Application:
         vertices, folder = described.job.vertices, Path(folder)
         if not vertices:
             return self._gather(self._results(), vertices, folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        # A new folder is put together in its parent, so that one rename delivers it.
+        base, name = (folder, "") if os.path.lexists(folder) else (folder.parent, folder.name)
+        base.mkdir(parents=True, exist_ok=True)
         if not (status := self.wait()).succeeded:
             raise Error(f"{self.id} did not succeed, so it has no results: {status.reason}")
         last = {result.end.id.index: at for at, result in enumerate(self._results())}
         standing = (it for at, it in enumerate(self._results()) if last[it.end.id.index] == at)
-        with tempfile.TemporaryDirectory(prefix=".heddle-", dir=folder) as stage:
-            paths = self._gather(standing, vertices, Path(stage))
-            merge(Path(stage), folder)
-        return [folder / path.relative_to(stage) for path in paths]
+        with tempfile.TemporaryDirectory(prefix=".heddle-", dir=base) as stage:
+            paths = self._gather(standing, vertices, Path(stage, name))
+            merge(Path(stage), base)
+        return [base / path.relative_to(stage) for path in paths]
 
     def _gather(
         self,

@@ -20,17 +20,19 @@ fn every_kind_of_edge_works_on_one_slot(mode: Mode) {
     cluster.share("b.txt", "b", 0o644);
     cluster.share("log", "", 0o666);
     let show = "echo $HEDDLE_VERTEX $I/$HEDDLE_TASK_COUNT $(cd $HEDDLE_INPUTS; grep -r . | sort)";
+    // One that is preempted may sign twice.
+    let sign = format!("{show}; echo $HEDDLE_VERTEX $I >> $SHARED/log");
     let read = "O=$HEDDLE_OUTPUTS; cp {} $O/twin/0; cp {} $O/all/0; echo ${HEDDLE_PARTITIONS}{} > $O/spread/$I";
     describe(
         &cluster,
         &[
             // Consumers are let in at once, to compete with their producers for the slot.
             "slow_start = 0\nfull_start = 0",
-            &vertex("last", "", "echo last {} $(wc -l < $SHARED/log)"),
+            &vertex("last", "", "echo last {} $(sort -u $SHARED/log | wc -l)"),
             &vertex("read", "each_file = '*.txt'", read),
             &vertex("twin", "", &format!("{show}; echo $I > $HEDDLE_OUTPUTS/all/0")),
-            &vertex("all", "tasks = 2\nno_reuse = true", &format!("{show}; echo >> $SHARED/log")),
-            &vertex("spread", "tasks = 3\nmem = '128M'", &format!("{show}; echo >> $SHARED/log")),
+            &vertex("all", "tasks = 2\nno_reuse = true", &sign),
+            &vertex("spread", "tasks = 3\nmem = '128M'", &sign),
             &edge("read", "twin", "one-to-one"),
             &edge("read", "all", "broadcast"),
             &edge("twin", "all", "broadcast"),
@@ -75,7 +77,7 @@ fn a_failed_job_leaves_no_file_and_is_resumed() {
     assert_eq!(kinds, ["first", "retry", "retry", "retry"]);
     cluster.heddle(&format!("why {}", tries[0].text("/container"))).mentions(&said);
     cluster.heddle("fetch last --output-dir out").refuses("did not succeed");
-    assert!(files(&cluster, "out").is_empty());
+    assert!(!cluster.shared("out").exists());
 
     cluster.open_gate("mended");
     cluster.heddle("submit job.toml --wait --resume last").exits(0).prints("after\n");
@@ -86,6 +88,12 @@ fn a_failed_job_leaves_no_file_and_is_resumed() {
     std::fs::create_dir_all(cluster.shared("blocked/used-1")).unwrap();
     cluster.heddle("fetch last --output-dir blocked").refuses("in the way");
     assert_eq!(host::entries(cluster.shared("blocked")).len(), 1);
+    std::fs::remove_dir(cluster.shared("blocked/used-1")).unwrap();
+    for dir in ["blocked", "new/deep/"] {
+        cluster.heddle(&format!("fetch last --output-dir {dir}")).exits(0);
+        assert_eq!(files(&cluster, dir), expected);
+    }
+    assert_eq!(host::entries(cluster.shared("new")).len(), 1);
 }
 
 fn what_cannot_run_is_refused_first() {
