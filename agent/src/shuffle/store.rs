@@ -87,7 +87,11 @@ impl Store {
     pub fn remove(&self, owner: ApplicationId) {
         lock(&self.held).remove(&owner);
         for disk in &self.disks.local {
-            let _ = fs::remove_dir_all(disk.at(dirs::parcels(owner)));
+            let removed = fs::remove_dir_all(disk.at(dirs::parcels(owner)));
+            // An attempt that was outrun has just sealed a parcel. What is held is asked about again.
+            if removed.is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty) {
+                lock(&self.held).entry(owner).or_default();
+            }
         }
     }
 

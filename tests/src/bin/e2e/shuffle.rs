@@ -1,7 +1,7 @@
 //! Partitions on their way from one task to another.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs;
+use std::net::TcpListener;
 use std::path::Path;
 
 use heddle_proto::daemon::Role;
@@ -17,6 +17,7 @@ use crate::case::Case;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(between_joined_nodes_over_tls).needs("ip").host_only(),
+        case!(a_node_whose_port_is_taken_does_its_other_work).needs("ip").host_only(),
         case!(a_task_finds_its_partitions_and_is_held_to_their_names, [Mode::Root, Mode::Rootless])
             .host_only(),
         case!(a_worker_is_timed_by_its_reports_and_not_by_its_fetch).host_only(),
@@ -88,8 +89,11 @@ fn between_joined_nodes_over_tls() {
     wait::until("both producers", || attempts().len() == 2);
 
     let held = fleet.state_dir(1).join("local/shuffle").join(&job);
-    let parcel = File::options().write(true).open(held.join("1.1.read")).unwrap();
-    parcel.write_all_at(b"!", parcel.metadata().unwrap().len() - 1).unwrap();
+    // Partitions lie in whatever order the file system listed them.
+    let mut parcel = fs::read(held.join("1.1.read")).unwrap();
+    let second = parcel.windows(6).position(|it| it == b"1.1-1\n").unwrap();
+    parcel[second] = b'!';
+    fs::write(held.join("1.1.read"), parcel).unwrap();
 
     let (node, user) = (fleet.state_dir(2).join("identity"), fleet.shared("heddle-nobody"));
     fleet.heddle("credential nobody --certificate").exits(0);
@@ -113,6 +117,26 @@ fn between_joined_nodes_over_tls() {
     assert!(["node-2 0.1-0 1.1-0\n", "node-2 0.1-0 1.2-0\n"].contains(&&*read(0)), "{}", read(0));
     assert_eq!(read(1), "node-2 0.1-1 1.2-1\n");
     wait::until("the partitions to go", || !held.exists());
+    wait::until("the containers to go", || {
+        fleet.nodes().iter().all(|it| it.number("/containers") == 0)
+    });
+}
+
+fn a_node_whose_port_is_taken_does_its_other_work() {
+    let mut fleet = Fleet::without_nodes(Setup { mode: Mode::Sampling, ..Setup::default() });
+    let _taken = fleet.network.machine(1).enter(|| TcpListener::bind("10.77.0.2:13562").unwrap());
+    let invitation = fleet.invite("");
+    fleet.join(1, invitation.text("/command")).exits(0);
+    fleet.start_node(1);
+    fleet.await_node(1, "running");
+    for (kind, said) in
+        [("order", "2 of 2 tasks succeeded"), ("broadcast", "Address already in use")]
+    {
+        let [a, b] = ["a", "b"].map(|name| vertex(name, 1, "attempts = 1", "true"));
+        let job = submit(&fleet, &[a, b, edge("a", "b", kind)]);
+        fleet.heddle(&format!("wait {job}"));
+        fleet.heddle(&format!("why {job}")).mentions(&[said]);
+    }
     wait::until("the containers to go", || {
         fleet.nodes().iter().all(|it| it.number("/containers") == 0)
     });

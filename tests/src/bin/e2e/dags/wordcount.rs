@@ -18,8 +18,9 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// The first task of `sum` waits with its inputs in hand, while the others have yet to fetch theirs.
-const HOLD_FIRST: &str = "test $I != 0 || { touch $SHARED/held; workload await=$SHARED/go; }";
+/// Whichever task of `sum` is first waits with its inputs in hand. The others have yet to fetch
+/// theirs, since each needs the vertex's one slot and a container of its own.
+const HOLD_FIRST: &str = "touch $SHARED/held; workload await=$SHARED/go";
 
 /// The example, with a script ahead of each command. Totals are printed, and come back as files.
 fn describe_with(cluster: &Cluster, keys: &str, before_count: &str, before_sum: &str) {
@@ -32,7 +33,7 @@ fn describe_with(cluster: &Cluster, keys: &str, before_count: &str, before_sum: 
         &[
             &format!("file = {files:?}\n{keys}"),
             &vertex("count", "tasks = 8", &count),
-            &vertex("sum", "tasks = 3\nslots = 1\noutput = 'sum-*'", &sum),
+            &vertex("sum", "tasks = 3\nslots = 1\nno_reuse = true\noutput = 'sum-*'", &sum),
             &edge("count", "sum", "scatter-gather"),
         ],
     );
