@@ -67,10 +67,13 @@ def test_it_scales_both_ways_and_replaces_a_worker_that_is_killed(client, worker
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
 
+    def joined():
+        return {it["name"]: address for address, it in dask.scheduler_info()["workers"].items()}
+
     ours = listening(os.getpid())
     with HeddleCluster(2, client=client, **workers) as cluster, distributed.Client(cluster) as dask:
         dask.wait_for_workers(2, PATIENCE)
-        first = {it["name"]: address for address, it in dask.scheduler_info()["workers"].items()}
+        first = joined()
         sizes = dask.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
         assert list(sizes.values()) == [256 << 20] * 2
 
@@ -81,6 +84,7 @@ def test_it_scales_both_ways_and_replaces_a_worker_that_is_killed(client, worker
         stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
         for address in (cluster.scheduler_address, *first.values()):
+            assert port_of(address)[0] == "127.0.0.1"
             with (
                 socket.create_connection(port_of(address), PATIENCE) as plain,
                 pytest.raises((ssl.SSLError, ConnectionResetError)),
@@ -89,18 +93,21 @@ def test_it_scales_both_ways_and_replaces_a_worker_that_is_killed(client, worker
 
         squares = dask.map(hold, range(20))
         victim = until(lambda: next(shared.iterdir(), None), PATIENCE).name
+        # As when `wait_for_workers` sees it go before the news of that arrives.
+        del cluster.scheduler_info["workers"][first[victim]]
         dask.run(die, workers=[first[victim]], on_error="ignore")
-        until(lambda: len(cluster.observed - {victim}) == 2, PATIENCE)
+        until(lambda: victim not in (now := joined()) and len(now) == 2, PATIENCE)
+        dask.wait_for_workers(2, PATIENCE)
         (shared / "go").touch()
         assert dask.submit(sum, squares).result(PATIENCE) == 2470
 
         # Nothing could compute these again, so they must be handed over.
-        kept = [dask.scatter(name, workers=[name]) for name in sorted(cluster.observed)]
+        kept = [dask.scatter(name, workers=[name]) for name in joined()]
         names = dask.gather(kept)
         cluster.scale(1)
         until(lambda: len(cluster.application.records()) == 2, PATIENCE)
         assert dask.gather(kept) == names
-        assert len(cluster.plan) == 1
+        until(lambda: len(cluster.plan) == 1, PATIENCE)
 
     status = cluster.application.status()
     assert (status.state, status.succeeded) == ("finished", True)
@@ -120,7 +127,7 @@ def test_it_adapts_from_nothing_to_nothing(client, workers):
             assert await product == 42
             product.release()
             await asyncio.to_thread(until, cluster.application.records, PATIENCE)
-            assert not cluster.plan
+            await asyncio.to_thread(until, lambda: not cluster.plan, PATIENCE)
 
     asyncio.run(asyncio.wait_for(adapt(), PATIENCE))
 

@@ -150,7 +150,7 @@ def at(rm, id, field):
 
 def test_monitoring_shows_what_runs_and_what_waits_until_it_is_killed(rm, client):
     until(lambda: rm.cluster_metrics().data["clusterMetrics"]["containersAllocated"] == 0)
-    body = context(rm, "sleep 100") | {"resource": {"memory": 3072, "vCores": 3}}
+    body = context(rm, "sleep 600") | {"resource": {"memory": 3072, "vCores": 3}}
     rm.cluster_submit_application(body)
     id = body["application-id"]
     app, waiting = once(rm, id, "RUNNING"), client.run(["true"], mem="2G", cpus=1)
@@ -192,6 +192,7 @@ def test_a_kill_that_takes_time_is_accepted_and_goes_on(rm, client, shared):
     stubborn = "trap '' TERM; touch ready; until [ -e go ]; do sleep 0.05; done"
     id = client.run(["sh", "-c", stubborn], cwd=shared, grace=100).id
     until((shared / "ready").exists)
+    once(rm, id, "RUNNING")
     url = rm.service_uri.to_url(f"/ws/v1/cluster/apps/{id}/state")
     answer = rm.session.put(url, json={"state": "KILLED"})
     assert (answer.status_code, answer.json()) == (202, {"state": "RUNNING"})

@@ -71,6 +71,7 @@ class HeddleCluster(Cluster):
         self._dashboard_address, self._worker_options = dashboard_address, worker_options or {}
         self._options, self._first_size = options, _count(n_workers)
         self._owned, self._changing = contextlib.ExitStack(), asyncio.Lock()
+        self._names_by_address: dict[str, str] = {}
         self.security = Security.temporary()
         super().__init__(asynchronous, loop=IOLoop.current() if asynchronous else None)
         if not asynchronous:
@@ -207,14 +208,17 @@ class HeddleCluster(Cluster):
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         if op == "add":
-            for worker in msg["workers"].values():
+            for address, worker in msg["workers"].items():
+                self._names_by_address[address] = worker["name"]
                 self._crew.confirm(worker["name"])
+            super()._update_worker_status(op, msg)
         elif op == "remove":
+            # Dask's own fails, and hears no more, if `wait_for_workers` has seen it go already.
+            self.scheduler_info["workers"].pop(msg, None)
             # One that hangs must be replaced. One that is dying has time to leave its true cause.
-            name = self.scheduler_info["workers"][msg]["name"]
+            name = self._names_by_address.pop(msg)
             patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
             self.loop.call_later(patience, self._crew.dismiss, [name], "Dask has lost it")
-        super()._update_worker_status(op, msg)
 
     async def _wait_for_workers(self, n_workers: int = 0, timeout: float | None = None) -> None:
         waiting = asyncio.ensure_future(super()._wait_for_workers(n_workers, timeout))
