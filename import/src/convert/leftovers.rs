@@ -14,7 +14,7 @@ use crate::{
 enum Fate {
     Needless,
     Lacking,
-    /// Lacking, unless its value is this, which asks for nothing.
+    /// Lacking, unless its value is this word or number, which asks for nothing more.
     Unless(&'static str),
 }
 
@@ -45,12 +45,16 @@ const FATES: &[(Fate, &str, &str)] = &[
     (OFF, "history is in `heddle ps --all` and the audit", "yarn.timeline-service.enabled *system-metrics-publisher.enabled tez.yarn.ats.enabled"),
     (Needless, "history is in `heddle ps --all` and the audit", "yarn.timeline-service.* *system-metrics-publisher.* tez.history.* tez.tez-ui.* tez.yarn.ats.*"),
     (OFF, "Heddle has no YARN services", "yarn.webapp.api-service.enable yarn.service.* hadoop.registry.*"),
+    (Lacking, "set `listen` under [web], or the REST API and the console are not served", "rm.webapp.address* rm.webapp.https.address*"),
+    (OFF, "set up [metrics], in scheduler.toml and in agent.toml", "hadoop.prometheus.endpoint.enabled"),
     (Needless, "`heddle init` and `heddle join` set the addresses", "rm.hostname* rm.*address* rm.bind-host nm.hostname nm.*address nm.bind-host"),
     (Needless, "Heddle has its own console: see `heddle ui`", "yarn.webapp.* rm.webapp.* nm.webapp.* yarn.web-proxy.* yarn.log.server.*"),
     (Lacking, "use `heddle invite`, `heddle revoke` and `heddle nodes drain`", "rm.nodes.* rm.nodemanager-graceful-decommission-timeout-secs"),
     (Lacking, "give each node its `rack` in agent.toml", "net.topology.*"),
 
-    (Lacking, "Heddle runs no auxiliary services, so MapReduce's shuffle is not served", "nm.aux-services*"),
+    (Unless("tez_shuffle"), "Heddle runs no auxiliary services: its own shuffle serves only its DAGs", "nm.aux-services"),
+    (Needless, "Heddle has its own shuffle: see [shuffle] in agent.toml", "nm.aux-services.tez_shuffle.* tez.shuffle.* tez.am.shuffle.auxiliary-service.id tez.runtime.shuffle.* mapreduce.shuffle.*"),
+    (Lacking, "Heddle runs no auxiliary services", "nm.aux-services.*"),
     (Needless, "logs go to the scheduler's depot, or its shared_dir", "nm.remote-app-log-dir* yarn.log-aggregation* nm.log-aggregation.*"),
     (Lacking, "there is one limit, for all of a container's logs", "nm.container-log-monitor.dir-size-limit-bytes"),
     (Lacking, "give variables to the job, or to the agent and its env_whitelist", "nm.admin-env* nm.force.path"),
@@ -81,14 +85,20 @@ const FATES: &[(Fate, &str, &str)] = &[
     (Needless, "give that file to the import as well", "fair.allocation.file"),
     (Unless("utilization"), "the queue furthest below its guarantee is served first", "cs.*.ordering-policy"),
 
-    (Lacking, "give it to `heddle session start` as --min-held", "tez.am.session.min.held-containers"),
+    (Unless("0"), "give it to `heddle session start` as --min-held", "tez.am.session.min.held-containers"),
     (Lacking, "each job gives its own --mem and --cpus", "tez.task.resource.*"),
     (Lacking, "each job gives its own --queue", "tez.queue.name"),
-    (Lacking, "each job gives its own retries and timeouts", "tez.am.task.max.* tez.task.timeout-ms"),
-    (OFF, "each job says whether to speculate", "tez.*specul*"),
-    (Lacking, "each job gives its own slow start", "tez.*shuffle-vertex-manager.*-src-fraction"),
+    (Unless("4"), "a job file gives `attempts`, which is 4 by default", "tez.am.task.max.failed.attempts"),
+    (Unless("0"), "only attempts that fail are counted", "tez.am.task.max.attempts"),
+    (Unless("300000"), "a job file gives `silence`, which is 5m by default", "tez.task.timeout-ms"),
+    (Unless("true"), "a retry always goes first, and to any node", "tez.am.task.reschedule.*"),
+    (OFF, "a job file turns on `speculate`, whose rules are fixed", "tez.*specul*"),
+    (Unless("0.25"), "a job file gives `slow_start`, which is 0.25 by default", "tez.*shuffle-vertex-manager.min-src-fraction"),
+    (Unless("0.75"), "a job file gives `full_start`, which is 0.75 by default", "tez.*shuffle-vertex-manager.max-src-fraction"),
+    (Unless("10"), "each round makes room for a tenth of the tasks that wait", "tez.am.preemption.percentage"),
+    (Unless("33"), "a job avoids at most a third of the nodes", "tez.am.node-blacklisting.ignore-threshold-node-percent"),
     (Lacking, "each job gives its own command and --env", "tez.task.launch.* tez.container.max.java.heap.fraction"),
-    (Lacking, "see [quarantine], which judges a node by all users' work", "tez.am.node-blacklisting.* tez.am.maxtaskfailures.per.node rm.am-scheduling.*"),
+    (Lacking, "see [quarantine], which judges a node by all users' work", "rm.am-scheduling.*"),
     (Needless, "the scheduler runs jobs itself, with no Tez master", "tez.am.resource.* tez.am.java.opts tez.am.launch.* tez.am.env tez.am.log.level tez.am.max.app.attempts tez.session.client.*"),
     (Lacking, "Heddle does not split, sort or compress a task's data", "tez.runtime.* tez.*grouping.* tez.*shuffle*"),
     (Needless, "it is for another part of Hadoop", "dfs.* fs.* io.* hadoop.* mapreduce.* mapred.* yarn.app.mapreduce.* hive.* ha.*"),
@@ -145,11 +155,13 @@ pub fn explain(c: &mut Conversion) {
 
 impl Fate {
     fn status(self, entry: &Entry) -> Status {
+        let says = |word: &str| match word.parse() {
+            Ok(number) => values::number_in(number..=number)(&entry.value).is_ok(),
+            Err(_) => values::one_of(&[(word, ())])(&entry.value).is_ok(),
+        };
         match self {
             Needless => Status::NotNeeded,
-            Unless(word) if values::one_of(&[(word, ())])(&entry.value).is_ok() => {
-                Status::NotNeeded
-            }
+            Unless(word) if says(word) => Status::NotNeeded,
             Lacking | Unless(_) => Status::Unsupported,
         }
     }

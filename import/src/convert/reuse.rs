@@ -1,11 +1,11 @@
-//! How Tez keeps containers warm.
+//! How Tez keeps containers warm, and which nodes it avoids.
 
 use heddle_proto::Span;
 
 use super::Conversion;
 use crate::{
     File::Scheduler,
-    values::{flag, millis, one_of, or_off, span},
+    values::{flag, millis, one_of, or_off, positive, span},
 };
 
 pub fn convert(c: &mut Conversion) {
@@ -21,6 +21,18 @@ pub fn convert(c: &mut Conversion) {
     }
     c.put(Scheduler, "reuse.rack_fallback", rack);
     idling(c);
+    avoiding(c);
+}
+
+fn avoiding(c: &mut Conversion) {
+    let enabled = c.get_or("tez.am.node-blacklisting.enabled", flag, true);
+    let failures = c.get_or("tez.am.maxtaskfailures.per.node", positive, 10);
+    if enabled.value {
+        c.put(Scheduler, "reuse.node_failures", failures)
+            .note("only failures in a row count, and the node is tried again later");
+    } else {
+        c.put(Scheduler, "reuse.node_failures", enabled.map(|_| 0));
+    }
 }
 
 fn idling(c: &mut Conversion) {

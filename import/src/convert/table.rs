@@ -40,6 +40,7 @@ pub const TEZ: &[Row] = &[
     ("tez.am.container.reuse.locality.delay-allocation-millis", None, Millis,  "reuse.locality_delay"),
     ("tez.am.container.reuse.new-containers.enabled",           None, Flag,    "reuse.hold_fresh"),
     ("tez.session.am.dag.submit.timeout.secs",                  None, Seconds, "reuse.session_timeout"),
+    ("tez.am.preemption.max.wait-time-ms",             Some("60000"), Millis,  "reuse.preempt_anyway_after"),
 ];
 
 #[rustfmt::skip]

@@ -77,6 +77,39 @@ fn tez_sets_reuse_and_nothing_of_yarns() {
 }
 
 #[test]
+fn tez_sets_how_graphs_run_or_is_told_the_job_files_key() {
+    let tez = properties(
+        "tez.am.maxtaskfailures.per.node=5
+         tez.am.preemption.max.wait-time-ms=20000
+         tez.shuffle-vertex-manager.min-src-fraction=0.250f
+         tez.shuffle-vertex-manager.max-src-fraction=0.9
+         tez.am.task.max.failed.attempts=0.4
+         tez.shuffle.port=13563",
+    );
+    import(&[&tez])
+        .has(Scheduler, "reuse = { node_failures = 5, preempt_anyway_after = '20s' }")
+        .lists("min-src-fraction", NotNeeded, "slow_start")
+        .lists("max-src-fraction", Unsupported, "full_start")
+        .lists("failed.attempts", Unsupported, "attempts")
+        .lists("port", NotNeeded, "[shuffle]");
+    import(&[tez, properties("tez.am.node-blacklisting.enabled=false")])
+        .has(Scheduler, "reuse.node_failures = 0")
+        .lists("per.node", NotNeeded, "changes nothing");
+    import(&[sample("tez-site.xml")])
+        .has(Scheduler, "reuse = { node_failures = 10, preempt_anyway_after = '1m' }");
+}
+
+#[test]
+fn the_web_port_is_not_lost_silently() {
+    let site = "yarn.resourcemanager.webapp.address=head:8088\nnm.aux-services=tez_shuffle";
+    import(&[properties(site)]).lists("webapp.address", Unsupported, "[web]").lists(
+        "aux-services",
+        NotNeeded,
+        "its own shuffle",
+    );
+}
+
+#[test]
 fn the_executor_takes_the_first_of_two() {
     let outcome = import(&[sample("container-executor.cfg")]);
     outcome.has(Executor, "min_uid = 500\nbanned_users = ['hdfs', 'guest']");
