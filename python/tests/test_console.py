@@ -36,12 +36,32 @@ for _ in range(50):
     time.sleep(0.01)
 time.sleep(600)
 """
+# One task of `count` fails once. `sum` waits for a file, and does what that says.
+DAG = """
+name = "wordcount"
+mem = "64M"
+attempts = 2
+edge = [
+  { from = "count", to = "sum", kind = "scatter-gather" },
+  { from = "sum", to = "publish", kind = "order" },
+]
+[[vertex]]
+name = "count"
+tasks = 3
+command = ["sh", "-c", "[ $HEDDLE_TASK_INDEX.$HEDDLE_ATTEMPT != 1.1 ]"]
+[[vertex]]
+name = "sum"
+command = ["sh", "-c", "until [ -s GATE ]; do sleep 0.05; done; . GATE"]
+[[vertex]]
+name = "publish"
+command = ["true"]
+"""
 PATIENCE = 90
 
 
-@pytest.fixture(scope="module")
-def heddle():
-    """Runs the program, with a local cluster that is this file's alone."""
+@contextlib.contextmanager
+def own_home():
+    """Runs the program, with a local cluster that nothing else uses."""
     if not shutil.which("heddle") or os.geteuid() != 0:
         pytest.skip("it needs root, and the `heddle` program on PATH")
     with tempfile.TemporaryDirectory(prefix="pytest-", dir="/var/cache") as name:
@@ -57,6 +77,12 @@ def heddle():
 
         heddle.json = lambda *words, **options: json.loads(heddle(*words, "--json", **options))
         heddle.folder, heddle.program, heddle.env = folder, program, env
+        yield heddle
+
+
+@pytest.fixture(scope="module")
+def heddle():
+    with own_home() as heddle:
         yield heddle
 
 
@@ -238,6 +264,62 @@ def test_reuse_shows_in_the_timeline(heddle, past, browser):
     assert "40 of 40" in browser.text(".vertex")
 
 
+@pytest.fixture
+def spare(chromium):
+    """A second cluster, with room, to which the browser is signed in."""
+    with own_home() as heddle:
+        try:
+            heddle("local", "start", "--node-mem", "1G", "--node-cpus", "2")
+            chromium.sign_in(heddle("ui"))
+            yield heddle
+        finally:
+            chromium.driver.get("about:blank")
+            heddle("local", "stop")
+    assert chromium.errors() == []
+
+
+def test_a_dag_is_followed_to_its_first_failure_and_then_to_its_critical_path(spare, chromium):
+    heddle, browser, gate = spare, chromium, spare.folder / "gate"
+    (heddle.folder / "job.toml").write_text(DAG.replace("GATE", str(gate)))
+    gate.touch()
+    gate.chmod(0o644)
+
+    def submit():
+        job = heddle("submit", "job.toml")
+        browser.leave_by(lambda: browser.press("4"))
+        browser.follow(f'a[href$="{job}"]')
+        return job
+
+    def await_states(*states):
+        until(lambda: browser.texts(".vertex .state") == list(states), PATIENCE)
+
+    job = submit()
+    await_states("succeeded", "running", "waiting")
+    assert browser.texts(".vertex .name") == ["count", "sum", "publish"]
+    assert browser.texts(".edge text") == ["scatter-gather", "order"]
+    awaited = heddle.json("why", job)["vertices"][2]["waiting_for"]
+    until(lambda: f"publish waits for {awaited}." in browser.texts(".waits"), PATIENCE)
+    gate.write_text("echo '<i>out of yarn' >&2; exit 3")
+    await_states("succeeded", "failed", "killed")
+    wrong, told = '[data-key="What went wrong"]', heddle("why", job).splitlines()[0]
+    assert "sum[0]" in told
+    until(lambda: browser.text(f"{wrong} .gist") == told, PATIENCE)
+    assert "<i>out of yarn" in browser.text(wrong)
+
+    gate.write_text("true")
+    job = submit()
+    await_states("succeeded", "succeeded", "succeeded")
+    until(lambda: heddle.json("status", job)["state"] == "finished", PATIENCE)
+    (path,) = re.findall("The critical path .*", heddle("why", job))
+    until(lambda: browser.text('[data-key="Where the time went"] .gist') == path, PATIENCE)
+    listed = [json.loads(line) for line in heddle("tasks", job, "--json").splitlines()]
+    assert ("count", 1, "retry") in [(it["vertex"], it["index"], it["kind"]) for it in listed]
+    for attempt in listed:
+        key = "{vertex}[{index}] {attempt} {outcome}".format(**attempt)
+        assert attempt["kind"] in browser.texts(f'[data-key="{key}"] td')
+    assert browser.texts(".attempt.bad") == ["count[1] (first) failed"]
+
+
 def test_nodes_and_queues_have_the_command_lines_figures(heddle, past, browser):
     assert browser.tiles() == {
         "Nodes running": "2",
@@ -332,7 +414,8 @@ def test_a_link_works_once_and_only_for_this_site(heddle, past, browser):
     browser.sign_in(link)
     assert browser.driver.execute_script("return document.cookie") == ""
     assert cookie_for(link) is None
-    own = {"Cookie": "{name}={value}".format(**browser.driver.get_cookies()[0])}
+    cookie = browser.driver.get_cookie(f"heddle-{urlsplit(url).port}")
+    own = {"Cookie": "{name}={value}".format(**cookie)}
     assert "default-src 'none'" in ask(url + "/", **own).headers["Content-Security-Policy"]
     assert ask(url + "/", **own).status == 200
     assert ask(url + "/").status == 401

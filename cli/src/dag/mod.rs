@@ -6,5 +6,6 @@ mod plan;
 mod words;
 
 pub use explain::Explanation;
+pub use heddle_report::dag::Listed;
 pub use plan::Plan;
-pub use words::{Filter, Listed, add_vertices, closing, finished, under_way, vertex_objects};
+pub use words::{Filter, add_vertices, closing, finished, under_way, vertex_objects};

@@ -5,10 +5,10 @@ use heddle_proto::{
     Timestamp, text,
     v1::{self, FinalStatus, VertexProgress, VertexState},
 };
-use heddle_report::dag::{Graph, Run};
+use heddle_report::dag::{Graph, Run, edge_kind};
 use serde_json::{Value, json};
 
-use crate::report::{self, Attempt, Page, Table, count, elapsed, lower_case};
+use crate::report::{self, Page, Table, count, elapsed, lower_case};
 
 /// Chooses some of a job's tasks.
 #[derive(clap::Args, Default, PartialEq)]
@@ -44,70 +44,14 @@ impl Filter {
     }
 }
 
-/// An attempt, with its place in the graph. Its `index` is within its vertex.
-#[derive(serde::Serialize)]
-pub struct Listed<'a> {
-    vertex: Option<&'a str>,
-    #[serde(flatten)]
-    pub attempt: Attempt<'a>,
-    kind: &'static str,
-    node: Option<&'a str>,
-    fetch_micros: Option<u64>,
-    input_bytes: Option<u64>,
-    output_bytes: Option<u64>,
-}
-
-impl<'a> Listed<'a> {
-    pub const HEADER: [&'static str; 11] = [
-        "VERTEX",
-        "TASK",
-        "TRY",
-        "KIND",
-        "OUTCOME",
-        "TIME",
-        "CPU",
-        "PEAK",
-        "NODE",
-        "CONTAINER",
-        "NOTE",
-    ];
-
-    pub fn of(graph: Graph<'a>, result: &'a v1::TaskResult) -> Self {
-        let run = Run::of(result);
-        let (task, seen) =
-            (graph.task(run.index), result.end.as_ref().filter(|end| end.started_micros > 0));
-        let attempt = Attempt::of(result);
-        // A vertex's numbered tasks have only a stand-in for an item.
-        let is_real = |item: &String| graph.is_empty() || *item != task.index.to_string();
-        let item = attempt.item.filter(is_real);
-        Self {
-            vertex: task.vertex,
-            attempt: Attempt { index: task.index, outcome: run.outcome(), item, ..attempt },
-            kind: run.kind(),
-            node: Some(&*result.node).filter(|node| !node.is_empty()),
-            fetch_micros: seen.map(|end| end.fetch_micros),
-            input_bytes: seen.map(|end| end.input_bytes),
-            output_bytes: seen.map(|end| end.output_bytes),
-        }
-    }
-
-    pub fn cells(&self) -> [String; 11] {
-        let [task, attempt, outcome, time, cpu, peak, container, note] = self.attempt.cells();
-        let [vertex, node] = [self.vertex, self.node].map(|cell| cell.unwrap_or("-").into());
-        [vertex, task, attempt, self.kind.into(), outcome, time, cpu, peak, node, container, note]
-    }
-}
-
 fn state(vertex: &VertexProgress) -> String {
     lower_case(vertex.state().as_str_name())
 }
 
 /// Each edge into a vertex, as its producer and its kind.
 fn sources<'a>(graph: Graph<'a>, vertex: &str) -> impl Iterator<Item = (&'a str, String)> {
-    graph.edges.iter().filter(move |edge| edge.to == vertex).map(|edge| {
-        let kind = edge.kind().as_str_name().trim_start_matches("EDGE_KIND_");
-        (&*edge.from, kind.to_ascii_lowercase().replace('_', "-"))
-    })
+    let edges = graph.edges.iter().filter(move |edge| edge.to == vertex);
+    edges.map(|edge| (&*edge.from, edge_kind(edge)))
 }
 
 pub fn vertex_objects(job: &v1::Application) -> Value {

@@ -52,10 +52,7 @@ impl<'a> Results<'a> {
     pub async fn outline(mut self) -> Result<(v1::Application, Vec<v1::TaskResult>)> {
         let mut all = Vec::new();
         while let Some(mut batch) = self.next().await? {
-            for end in batch.iter_mut().filter_map(|result| result.end.as_mut()) {
-                (end.value, end.results) = Default::default();
-                end.stdout.iter_mut().chain(&mut end.stderr).for_each(|it| it.data = Vec::new());
-            }
+            batch.iter_mut().for_each(heddle_report::dag::drop_bytes);
             all.append(&mut batch);
         }
         Ok((self.job, all))

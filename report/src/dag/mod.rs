@@ -3,6 +3,7 @@
 //! Results are always in the order that the scheduler accepted them. Their bytes are not needed.
 
 mod failure;
+mod listed;
 mod path;
 #[cfg(test)]
 mod tests;
@@ -10,9 +11,10 @@ mod trace;
 
 use std::{fmt, ops::Range};
 
-pub use failure::first_failure;
+pub use failure::{failure_report, first_failure};
 use heddle_proto::v1::{self, AttemptKind, TaskOutcome};
-pub use path::{Spent, Step, critical_path};
+pub use listed::Listed;
+pub use path::{Spent, Step, critical_path, path_sentence};
 pub use trace::trace;
 
 /// The vertices and edges of a job. One that `heddle map` made has none.
@@ -79,6 +81,20 @@ impl<'a> Graph<'a> {
     }
 }
 
+/// As a job file spells it.
+pub fn edge_kind(edge: &v1::Edge) -> String {
+    let kind = edge.kind().as_str_name().trim_start_matches("EDGE_KIND_");
+    kind.to_ascii_lowercase().replace('_', "-")
+}
+
+/// Drops what its task wrote, which is nearly all of its size.
+pub fn drop_bytes(result: &mut v1::TaskResult) {
+    if let Some(end) = &mut result.end {
+        (end.value, end.results) = Default::default();
+        end.stdout.iter_mut().chain(&mut end.stderr).for_each(|it| it.data = Vec::new());
+    }
+}
+
 fn indexes(vertex: &v1::VertexProgress) -> Range<u64> {
     vertex.first_index..vertex.first_index.saturating_add(vertex.tasks)
 }
@@ -91,9 +107,9 @@ pub struct Run<'a> {
     pub index: u64,
     pub attempt: u32,
     assigned: u64,
-    fetching: u64,
-    started: u64,
-    ended: u64,
+    pub fetching: u64,
+    pub started: u64,
+    pub ended: u64,
 }
 
 impl<'a> Run<'a> {
@@ -110,7 +126,7 @@ impl<'a> Run<'a> {
     }
 
     /// Those that the job itself ran, each once: not those that it took over by resuming.
-    fn all(job: &v1::Application, results: &'a [v1::TaskResult]) -> impl Iterator<Item = Self> {
+    pub fn all(job: &v1::Application, results: &'a [v1::TaskResult]) -> impl Iterator<Item = Self> {
         let is_own = |result: &&v1::TaskResult| {
             let id = result.end.as_ref().and_then(|end| end.id.as_ref());
             id.is_some_and(|id| id.job == job.id) && result.outcome() != TaskOutcome::OutputLost

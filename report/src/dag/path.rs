@@ -1,15 +1,32 @@
 //! The chain of attempts that decided how long a job took.
 
-use std::{collections::BTreeMap, iter};
+use std::{collections::BTreeMap, iter, time::Duration};
 
 use heddle_proto::v1::{self, TaskOutcome};
 
 use super::{Graph, Run};
+use crate::{count, elapsed};
 
 /// One attempt, and the part of the job's time that it accounts for.
 pub struct Step<'a> {
     pub run: Run<'a>,
     pub spent: Spent,
+}
+
+impl Step<'_> {
+    pub const HEADER: [&'static str; 8] =
+        ["TASK", "KIND", "OUTCOME", "NODE", "WAITING", "STARTING", "FETCHING", "RUNNING"];
+
+    pub fn cells(&self, graph: Graph) -> [String; 8] {
+        let Self { run, spent } = self;
+        let [waiting, starting, fetching, running] = spent.parts().map(|(_, it)| span(it));
+        let (task, node) = (graph.task(run.index).to_string(), run.result.node.clone());
+        [task, run.kind().into(), run.outcome(), node, waiting, starting, fetching, running]
+    }
+}
+
+fn span(micros: u64) -> String {
+    if micros == 0 { "-".into() } else { elapsed(Duration::from_micros(micros)) }
 }
 
 /// Time counts only once the step before is over, so the steps' times never overlap.
@@ -60,6 +77,22 @@ pub fn critical_path<'a>(job: &v1::Application, results: &'a [v1::TaskResult]) -
         Step { run, spent }
     };
     backwards.iter().rev().map(step).collect()
+}
+
+pub fn path_sentence(job: &v1::Application, steps: &[Step]) -> String {
+    let total: u64 = steps.iter().map(|step| step.spent.total()).sum();
+    let share = |(at, (name, _)): (usize, (&str, u64))| {
+        let part: u64 = steps.iter().map(|step| step.spent.parts()[at].1).sum();
+        format!("{:.0}% {name}", 100.0 * part as f64 / total.max(1) as f64)
+    };
+    let shares: Vec<_> = Spent::default().parts().into_iter().enumerate().map(share).collect();
+    format!(
+        "The critical path{} has {}, and took {}: {}.",
+        if job.ended_micros == 0 { " so far" } else { "" },
+        count(steps.len() as u64, "attempt", "attempts"),
+        span(total),
+        shares.join(", ")
+    )
 }
 
 /// By index and attempt.

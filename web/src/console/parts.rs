@@ -28,9 +28,12 @@ pub fn tone(word: &str) -> &'static str {
         "running" | "starting" | "localizing" | "collecting" | "allocated" => "busy",
         "accepted" | "waiting" | "retried" | "draining" | "decommissioning" | "disconnected"
         | "quarantined" | "killing" => "warn",
-        "killed" | "preempted" | "user_request" | "master_request" | "application_finished" => {
-            "taken"
-        }
+        "killed"
+        | "preempted"
+        | "user_request"
+        | "master_request"
+        | "application_finished"
+        | "output_lost" => "taken",
         "released" | "cancelled" | "stopped" | "decommissioned" | "shutdown" => "quiet",
         _ => "bad",
     }

@@ -12,7 +12,7 @@ use super::{
         graph::{Edge, Graph, Vertex},
         timeline::Timeline,
     },
-    pages::{application::Attempts, cluster, container, nodes},
+    pages::{attempts::Attempts, cluster, container, nodes},
     visit::Asked,
 };
 
@@ -62,14 +62,61 @@ fn a_hundred_thousand_attempts_make_a_small_page_that_hides_no_failure() {
                 ..Default::default()
             }
         };
-        let attempts =
-            Attempts { results: (0..100_000).map(result).collect(), from: 0, total: 100_000 };
+        let (job, results) = (&v1::Application::default(), (0..100_000).map(result).collect());
+        let attempts = Attempts { job, results, from: 0, total: 100_000 };
         let mut timeline = Timeline::new(&[], &[], Timestamp(0));
-        timeline.add(&attempts.results);
+        timeline.add(job, &attempts.results);
         let page = timeline.draw(&Asked::default()).unwrap().0 + &attempts.table().0;
         assert!(page.len() < SMALL, "{containers}: {}", page.len());
         assert!(page.contains("attempt bad") && page.contains("crashed"));
     }
+}
+
+#[test]
+fn an_attempt_is_drawn_once_with_its_vertex_its_kind_and_what_became_of_it() {
+    use v1::{AttemptKind::*, TaskOutcome::*};
+    let vertex = |name: &str, first_index| v1::VertexProgress {
+        name: name.into(),
+        first_index,
+        tasks: 2,
+        ..Default::default()
+    };
+    let vertices = vec![vertex("count", 0), vertex("sum", 2)];
+    let progress = v1::JobProgress { vertices, ..Default::default() };
+    let job = &v1::Application { id: "own".into(), job: Some(progress), ..Default::default() };
+    let results = [
+        ("resumed", 0, 1, First, Succeeded, 10),
+        ("own", 1, 1, First, Succeeded, 20),
+        ("own", 1, 1, First, OutputLost, 0),
+        ("own", 1, 2, Retry, Succeeded, 40),
+        ("own", 3, 2, Speculative, Succeeded, 60),
+        // Its node never reported it.
+        ("own", 3, 1, First, Killed, 0),
+    ];
+    let results = results.map(|(job, index, attempt, kind, outcome, started_micros)| {
+        let id = Some(v1::AttemptId { job: job.into(), index, attempt });
+        v1::TaskResult {
+            outcome: outcome.into(),
+            kind: kind.into(),
+            end: Some(v1::TaskEnd { id, started_micros, ended_micros: 70, ..Default::default() }),
+            container: format!("container_{index}{attempt}"),
+            assigned_micros: 5,
+            ..Default::default()
+        }
+    });
+    let mut timeline = Timeline::new(&[], &[], Timestamp(0));
+    timeline.add(job, &results);
+    let drawn = timeline.draw(&Asked::default()).unwrap().0;
+    let titles = drawn.split("<title>").skip(1).map(|rest| rest.split_once('<').unwrap().0);
+    let expected = [
+        "count[1] (first) lost its output",
+        "count[1] (retry) succeeded",
+        "sum[1] (first) was killed",
+        "sum[1] (speculative) succeeded",
+    ];
+    assert_eq!(titles.collect::<Vec<_>>(), expected);
+    let table = Attempts { job, results: results.into(), from: 0, total: 6 }.table().0;
+    assert!(table.contains(r#"data-key="count[1] 1 output_lost""#), "{table}");
 }
 
 fn graph(vertices: usize, edges: &[(usize, usize)]) -> String {

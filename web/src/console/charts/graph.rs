@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use heddle_proto::{text, v1};
-use heddle_report::lower_case;
+use heddle_report::{dag, lower_case};
 use maud::{Markup, html};
 
 use crate::console::parts::{percent, tone, words};
 
 const MAX_VERTICES: usize = 100;
 const MAX_EDGES: usize = 200;
+/// So many have what they wait for spelled out. The others say it when pointed at.
+const MAX_WAITING: usize = 8;
 const WIDTH: usize = 200;
 const HEIGHT: usize = 76;
 const BETWEEN_COLUMNS: usize = 120;
@@ -57,8 +59,33 @@ impl Columns {
 }
 
 impl Graph {
-    /// A plain job is one vertex, and anything else is one task.
     pub fn of(application: &v1::Application) -> Self {
+        let graph = dag::Graph::of(application);
+        if graph.is_empty() {
+            return Self::plain(application);
+        }
+        let vertex = |it: &v1::VertexProgress| Vertex {
+            name: it.name.clone(),
+            state: lower_case(it.state().as_str_name()),
+            tasks: it.tasks,
+            assigned: it.assigned,
+            succeeded: it.succeeded,
+            failed: it.failed,
+            waiting_for: it.waiting_for.clone(),
+        };
+        let edge = |it: &v1::Edge| Edge {
+            from: it.from.clone(),
+            to: it.to.clone(),
+            kind: dag::edge_kind(it),
+        };
+        Self {
+            vertices: graph.vertices.iter().map(vertex).collect(),
+            edges: graph.edges.iter().map(edge).collect(),
+        }
+    }
+
+    /// A plain job is one vertex, and anything else is one task.
+    fn plain(application: &v1::Application) -> Self {
         let v1::JobProgress { tasks, assigned, succeeded, failed, .. } =
             application.job.clone().unwrap_or_else(|| {
                 let ended = |status| u64::from(application.final_status() == status);
@@ -100,11 +127,16 @@ impl Graph {
         let width = (columns.0.len() * (WIDTH + BETWEEN_COLUMNS)).saturating_sub(BETWEEN_COLUMNS);
         let height = columns.0.iter().max().map_or(0, |filled| filled - BETWEEN_ROWS);
         let is_whole = vertices.len() == self.vertices.len() && edges.len() == self.edges.len();
+        // The page's heading says what a lone vertex waits for.
+        let waiting = vertices.iter().filter(|it| !it.waiting_for.is_empty() && vertices.len() > 1);
         html! {
             .padded.scroll.centred { svg .graph width=(width) height=(height) {
                 @for edge in edges { (edge) }
                 @for vertex in vertices { (vertex.draw(placed[&*vertex.name].1)) }
             } }
+            @for vertex in waiting.take(MAX_WAITING) {
+                p .gist.waits { b { (words(&vertex.name)) } " waits for " (words(&vertex.waiting_for)) "." }
+            }
             @if !is_whole {
                 p .empty {
                     "This is part of its " (self.vertices.len()) " vertices and " (self.edges.len())

@@ -28,6 +28,11 @@ impl Period {
         (at.0.saturating_sub(self.from.0) as f64 / self.micros() as f64).min(1.0)
     }
 
+    /// How much of it `part` covers, from 0 to 1.
+    fn share(self, part: Self) -> f64 {
+        self.place(part.to) - self.place(part.from)
+    }
+
     /// Up to about `most` round times after `zero`, each with its place and its label.
     fn ticks(self, zero: Timestamp, most: u64) -> Vec<(f64, String)> {
         let least = self.micros().div_ceil(most);

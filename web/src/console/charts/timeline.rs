@@ -1,12 +1,13 @@
 //! Attempts in the containers that ran them, a lane to a container. Reuse shows as a long row.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use heddle_proto::{
     Timestamp,
     audit::Record,
     v1::{self, TaskOutcome},
 };
+use heddle_report::dag::{Graph, Run, TaskName};
 use maud::{Markup, html};
 
 use super::Period;
@@ -20,27 +21,49 @@ const LANES: usize = 30;
 const BARS: usize = 1200;
 /// And so that one lane has no more than can be told apart.
 const BARS_IN_LANE: usize = 250;
+/// How many letters fit across a plot at its narrowest.
+const LETTERS: f64 = 60.0;
 
-pub struct Timeline(BTreeMap<String, Lane>);
+pub struct Timeline<'a>(BTreeMap<String, Lane<'a>>);
 
 #[derive(Default)]
-struct Lane {
+struct Lane<'a> {
     node: String,
     life: Option<Period>,
     /// How it ended or stands, and the tone of that.
     state: Option<(String, &'static str)>,
-    bars: Vec<Bar>,
+    bars: Vec<Bar<'a>>,
 }
 
 #[derive(Clone, Copy)]
-struct Bar {
+struct Bar<'a> {
     period: Period,
+    fetching: Period,
     tone: &'static str,
-    first_task: u64,
+    first_task: TaskName<'a>,
+    kind: &'static str,
+    outcome: &'static str,
     attempts: u64,
 }
 
-impl Timeline {
+impl Bar<'_> {
+    fn title(&self) -> String {
+        match self.attempts {
+            1 => format!("{} ({}) {}", self.first_task, self.kind, self.outcome),
+            many => format!("{} and {} more", self.first_task, many - 1),
+        }
+    }
+
+    /// As much of its name as it has room for.
+    fn label(&self, whole: Period) -> Option<String> {
+        let (task, room) = (self.first_task, LETTERS * whole.share(self.period));
+        let full = (self.kind != "first").then(|| format!("{task} {}", self.kind));
+        let mut labels = full.into_iter().chain([task.to_string()]);
+        labels.find(|label| self.attempts == 1 && (label.len() as f64) < room)
+    }
+}
+
+impl<'a> Timeline<'a> {
     pub fn new(ended: &[Record], live: &[v1::ContainerStatus], now: Timestamp) -> Self {
         let ended = ended.iter().map(|record| {
             let from = record.timeline.allocated.or(record.timeline.started);
@@ -60,26 +83,29 @@ impl Timeline {
         Self(live.chain(ended).collect())
     }
 
-    pub fn add(&mut self, results: &[v1::TaskResult]) {
-        for result in results {
-            let Some(end) = result.end.as_ref().filter(|end| end.started_micros > 0) else {
-                continue;
+    pub fn add(&mut self, job: &'a v1::Application, results: &[v1::TaskResult]) {
+        let lost = results.iter().filter(|it| it.outcome() == TaskOutcome::OutputLost);
+        let lost: HashSet<_> = lost.map(Run::of).map(|run| (run.index, run.attempt)).collect();
+        for run in Run::all(job, results) {
+            let is_reuse = run.result.end.as_ref().is_some_and(|end| end.number > 1);
+            let (tone, outcome) = match run.result.outcome() {
+                _ if lost.contains(&(run.index, run.attempt)) => ("taken", "lost its output"),
+                TaskOutcome::Succeeded => (if is_reuse { "good" } else { "busy" }, "succeeded"),
+                TaskOutcome::Failed | TaskOutcome::Retried => ("bad", "failed"),
+                _ => ("taken", "was killed"),
             };
-            let tone = match result.outcome() {
-                TaskOutcome::Succeeded if end.number > 1 => "good",
-                TaskOutcome::Succeeded => "busy",
-                TaskOutcome::Failed | TaskOutcome::Retried => "bad",
-                _ => "taken",
-            };
-            let period =
-                Period { from: Timestamp(end.started_micros), to: Timestamp(end.ended_micros) };
             let bar = Bar {
-                period,
+                period: Period { from: Timestamp(run.started), to: Timestamp(run.ended) },
+                fetching: Period { from: Timestamp(run.fetching), to: Timestamp(run.started) },
                 tone,
-                first_task: end.id.as_ref().map_or(0, |id| id.index),
+                first_task: Graph::of(job).task(run.index),
+                kind: run.kind(),
+                outcome,
                 attempts: 1,
             };
-            self.0.entry(result.container.clone()).or_default().bars.push(bar);
+            let lane = self.0.entry(run.result.container.clone()).or_default();
+            lane.node.clone_from(&run.result.node);
+            lane.bars.push(bar);
         }
     }
 
@@ -97,9 +123,7 @@ impl Timeline {
         let Some(whole) = whole else { return Ok(html! { p .empty { "Nothing has started." } }) };
         let grain = 1.0 / (BARS / lanes.len()).min(BARS_IN_LANE) as f64;
         let left = |period: Period| format!("{:.2}%", 100.0 * whole.place(period.from));
-        let width = |it: Period| {
-            format!("{:.2}%", (100.0 * (whole.place(it.to) - whole.place(it.from))).max(0.2))
-        };
+        let width = |it: Period| format!("{:.2}%", (100.0 * whole.share(it)).max(0.2));
         Ok(html! {
             .scroll { table .lanes {
                 thead { tr {
@@ -118,12 +142,14 @@ impl Timeline {
                             rect .(tone) x=(left(life)) width=(width(life)) y="5" height="8" {}
                         }
                         @for bar in joined(&lane.bars, whole, grain) {
+                            @if whole.share(bar.fetching) > grain {
+                                rect .faint x=(left(bar.fetching)) width=(width(bar.fetching))
+                                    y="5" height="8" {}
+                            }
                             rect .attempt.(bar.tone) x=(left(bar.period)) width=(width(bar.period))
-                                height="18" {
-                                title {
-                                    "task " (bar.first_task)
-                                    @if bar.attempts > 1 { " and " (bar.attempts - 1) " more" }
-                                }
+                                height="18" { title { (bar.title()) } }
+                            @if let Some(label) = bar.label(whole) {
+                                text .label x=(left(bar.period)) dx="4" y="13" { (label) }
                             }
                         }
                     } }
@@ -135,7 +161,8 @@ impl Timeline {
             (parts::pager(asked, "lane", (first as u64, LANES as u64), total as u64))
             @if has_tasks { p .legend {
                 span .busy { "first in its container" } span .good { "in a reused container" }
-                span .bad { "failed" } span .taken { "preempted or lost" }
+                span .bad { "failed" } span .taken { "killed, or its output lost" }
+                span .faint { "fetching inputs" }
                 span .track { "starting, idle or under way" }
             } }
         })
@@ -151,7 +178,7 @@ fn axis(whole: Period) -> Markup {
 }
 
 /// A bar that begins within a `grain` of the last one's beginning joins it, if they ended alike.
-fn joined(bars: &[Bar], whole: Period, grain: f64) -> Vec<Bar> {
+fn joined<'a>(bars: &[Bar<'a>], whole: Period, grain: f64) -> Vec<Bar<'a>> {
     let mut bars = bars.to_vec();
     bars.sort_by_key(|bar| bar.period.from);
     bars.dedup_by(|next, kept| {

@@ -7,21 +7,17 @@ use heddle_proto::{
     text,
     v1::{self, ApplicationKind},
 };
-use heddle_report::{self as report, Attempt};
+use heddle_report as report;
 use maud::{Markup, html};
 
-use super::applications;
+use super::{applications, attempts::Attempts};
 use crate::console::{
     charts::{graph::Graph, timeline::Timeline},
     frame::Section,
-    parts::{self, ROWS, badge, bar, card, narrowed, tile, words},
-    visit::{Asked, Result, Visit, parse},
+    parts::{self, ROWS, badge, bar, card, narrowed, tile},
+    visit::{Result, Visit, parse},
 };
 
-/// How many of a job's attempts one page reads.
-pub const WINDOW: u64 = 5000;
-/// Results carry their tasks' output, so fewer are read where that is long.
-const MAX_BATCHES: usize = 32;
 const LATEST: usize = 20;
 
 pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
@@ -35,13 +31,12 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
         };
         return visit.page(Section::Applications, &id.to_string(), body);
     };
-    let attempts = match (application.kind(), &application.job) {
-        (ApplicationKind::Job, Some(progress)) => {
-            Some(Attempts::read(&visit, id, progress.attempts).await?)
-        }
-        _ => None,
-    };
-    timeline.add(attempts.as_ref().map_or(&[], |attempts| &attempts.results));
+    let (mut attempts, mut account) = (None, html! {});
+    if application.kind() == ApplicationKind::Job {
+        let read = attempts.insert(Attempts::read(&visit, &application).await?);
+        timeline.add(&application, &read.results);
+        account = read.account(&visit).await;
+    }
     let live = v1::ListContainersRequest {
         application: id.to_string(),
         limit: ROWS as u32,
@@ -52,6 +47,9 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
     let sentence = only.map(report::sentence).or(report::stuck(&application));
     let pager = attempts.as_ref().map(|it| it.pager(&visit.asked)).unwrap_or_default();
     let status = report::status(&application, visit.now());
+    let has_vertices = !report::dag::Graph::of(&application).is_empty();
+    let graph = card("Graph", html! {}, Graph::of(&application).draw());
+    let details = card("Details", html! {}, parts::facts(&status, &[]));
     let body = html! {
         .heading {
             div {
@@ -72,16 +70,14 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result {
             }
         }
         (figures(&application, visit.now()))
-        .columns {
-            (card("Graph", html! {}, Graph::of(&application).draw()))
-            (card("Details", html! {}, parts::facts(&status, &[])))
-        }
+        @if has_vertices { (graph) (account) } @else { .columns { (graph) (details) } }
         (card("Timeline by container", pager, timeline.draw(&visit.asked)?))
         @if live.total > 0 { (card("Live containers", html! {}, parts::live_containers(&live))) }
-        @if !records.is_empty() { (ended(&visit, id, &records)) }
         @if let Some(attempts) = &attempts {
-            (card("Attempts", html! { "Failures first, then the latest" }, attempts.table()))
+            (card("Attempts", html! { "Failures and retries first, then the latest" }, attempts.table()))
         }
+        @if !records.is_empty() { (ended(&visit, id, &records)) }
+        @if has_vertices { (details) }
     };
     visit.page(Section::Applications, &application.name, body)
 }
@@ -114,64 +110,6 @@ fn figures(application: &v1::Application, now: Timestamp) -> Markup {
             (tile("Time", report::elapsed(end.since(Timestamp(application.submitted_micros))),
                 html! { "since it was submitted" }))
         }
-    }
-}
-
-/// Some of a job's attempts, in the order that they ended.
-pub struct Attempts {
-    pub results: Vec<v1::TaskResult>,
-    pub from: u64,
-    pub total: u64,
-}
-
-impl Attempts {
-    async fn read(visit: &Visit, job: ApplicationId, total: u64) -> Result<Self> {
-        let from = visit.asked.parsed("from")?.unwrap_or(total.saturating_sub(WINDOW));
-        let request = v1::WatchTasksRequest { target: job.to_string(), skip: from, follow: false };
-        let mut batches = visit.scheduler().watch_tasks(request).await?.into_inner();
-        let mut results = Vec::new();
-        for _ in 0..MAX_BATCHES {
-            let Some(batch) = batches.message().await? else { break };
-            results.extend(batch.results);
-            if results.len() as u64 >= WINDOW {
-                results.truncate(WINDOW as usize);
-                break;
-            }
-        }
-        Ok(Self { results, from, total })
-    }
-
-    pub fn pager(&self, asked: &Asked) -> Markup {
-        let read = self.results.len() as u64;
-        let size =
-            if read > 0 && self.from.saturating_add(read) < self.total { read } else { WINDOW };
-        parts::pager(asked, "from", (self.from, size), self.total)
-    }
-
-    pub fn table(&self) -> Markup {
-        let mut shown: Vec<_> = self.results.iter().rev().collect();
-        shown.sort_by_key(|result| result.cause.is_empty());
-        let row = |result: &&v1::TaskResult| {
-            let attempt = Attempt::of(result);
-            let [task, number, outcome, time, cpu, peak, .., note] = attempt.cells();
-            let container = attempt.container.unwrap_or_default();
-            let stdout = result.end.as_ref().and_then(|end| end.stdout.as_ref());
-            html! {
-                tr data-key={ (task) "." (number) } {
-                    td .number { (task) } td .number { (number) } td { (badge(&outcome)) }
-                    @for figure in [time, cpu, peak] { td .number { (figure) } }
-                    td { (parts::container_link(container)) }
-                    td .prose { (words(&note)) }
-                    td { @if let Some(stdout) = stdout.filter(|it| it.length > 0) {
-                        a href={ "/containers/" (container) "/logs?name=stdout&from="
-                            (stdout.offset) } { "output" }
-                    } }
-                }
-            }
-        };
-        let headings =
-            [">Task", ">Try", "Outcome", ">Time", ">CPU", ">Peak", "Container", "Note", "Log"];
-        parts::table(&headings, "No attempt has ended.", shown.iter().take(LATEST).map(row))
     }
 }
 

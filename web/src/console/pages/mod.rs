@@ -2,6 +2,7 @@
 
 pub mod application;
 pub mod applications;
+pub mod attempts;
 pub mod audit;
 pub mod cluster;
 pub mod container;
