@@ -28,9 +28,9 @@ pub fn of_cluster(sheet: &mut Sheet, cluster: &Cluster, now: Timestamp) {
     waiting(sheet, cluster, statistics, &queues, now);
 }
 
-/// `lost` from `NODE_STATE_LOST`.
+/// `output_lost` from `TASK_OUTCOME_OUTPUT_LOST`.
 fn word(name: &str) -> String {
-    name.rsplit('_').next().unwrap_or(name).to_ascii_lowercase()
+    name.splitn(3, '_').nth(2).unwrap_or(name).to_ascii_lowercase()
 }
 
 /// Each value of a protocol's enum, but for the unspecified one.

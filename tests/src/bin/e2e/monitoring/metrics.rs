@@ -57,6 +57,7 @@ pub fn prometheus_scrapes_both_daemons() {
         "heddle_container_exits_total{node='node-1', cause='memory_limit'} == 1",
         "heddle_container_failures_total{node='node-1'} == 1",
         "heddle_task_attempts_total{outcome='succeeded'} == 5",
+        "heddle_task_attempts_total{outcome='output_lost'} == 0",
         "heddle_task_runs_total{container='reused'} == 4",
         "heddle_queue_memory_bytes{queue='default', kind='used'} == 3 * 2^30",
         "heddle_queue_memory_bytes{queue='default', kind='demand'} == 2 * 2^30",
