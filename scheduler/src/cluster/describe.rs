@@ -39,7 +39,10 @@ impl Cluster {
             kind: request.kind.to_wire().into(),
             priority: request.priority,
             containers: live.map_or(0, |live| live.containers),
-            job: application.job.as_deref().cloned(),
+            job: application.job.as_deref().map(|progress| v1::JobProgress {
+                edges: request.kind.graph().map(|it| it.edges.clone()).unwrap_or_default(),
+                ..progress.clone()
+            }),
             attempts: application.attempts.iter().map(|it| attempt(*id, it)).collect(),
             progress: application.progress,
             final_status: match application.final_status() {
@@ -52,7 +55,8 @@ impl Cluster {
             diagnostics: outcome.as_ref().map(|it| it.diagnostics.clone()).unwrap_or_default(),
             r#type: request.software.clone(),
             tags: request.tags.clone(),
-            launched_micros: bill.since.unwrap_or_default().0,
+            // A recycled container may be older than its session.
+            launched_micros: bill.since.map_or(0, |since| since.max(application.submitted).0),
             allocated: Some(held.into()),
             memory_mib_seconds: bill.mib_seconds as u64,
             cpu_seconds: bill.cpu_seconds as u64,

@@ -232,9 +232,6 @@ impl Cluster {
         let Some(container) = self.remove(id) else { return };
         let Some(live) = self.applications.get_mut(&container.owner()) else { return };
         live.application.bill.add(&container, self.now);
-        if container.program.is_some() {
-            self.changed.insert(container.owner(), true);
-        }
         let is_own = live.application.container == Some(id);
         if is_own && let Some(placement) = &mut live.application.placement {
             placement.started = record.timeline.started.or(placement.started);
@@ -243,7 +240,11 @@ impl Cluster {
             placement.stuck.clear();
             live.record = Some(sealed.clone());
         }
-        match live.application.request.kind {
+        let kind = live.application.request.kind.clone();
+        if container.program.is_some() {
+            self.store_counts(container.owner());
+        }
+        match kind {
             Kind::Container => return self.end(id.application),
             Kind::Job(_) | Kind::Session(_) => self.pool_ended(&container, record),
             Kind::Master(_) if is_own => self.end_attempt(record),

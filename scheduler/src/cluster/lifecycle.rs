@@ -27,7 +27,9 @@ pub struct Live {
     pub vertices: Vec<Spec>,
     pub holders: BTreeSet<NodeName>,
     pub containers: u32,
-    /// Those of them that were granted to another session.
+    /// How many launches and ends its stored row has yet to count.
+    pub uncounted: usize,
+    /// Those of its containers that were granted to another session.
     pub borrowed: BTreeSet<ContainerId>,
     /// Those of each ask that is outstanding.
     pub terms: BTreeMap<u32, Terms>,
@@ -116,6 +118,7 @@ impl Cluster {
             vertices: Vec::new(),
             holders: BTreeSet::new(),
             containers: 0,
+            uncounted: 0,
             borrowed: BTreeSet::new(),
             master: None,
             warnings: BTreeMap::new(),
@@ -169,7 +172,7 @@ impl Cluster {
         let launched =
             application.job.as_ref().map_or(0, |job| job.containers) != progress.containers;
         application.job = Some(progress.into());
-        if launched { self.store(id) } else { self.show(id) }
+        if launched { self.store_counts(id) } else { self.show(id) }
     }
 
     /// It keeps an earlier outcome, but no container is left to end in its own time.

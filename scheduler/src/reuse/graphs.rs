@@ -6,22 +6,23 @@ use heddle_proto::{ApplicationId, NodeName, v1};
 
 use super::{
     Pool, Survey,
-    job::{Blame, Job, Loss},
+    job::{Blame, Loss},
 };
 
 impl Pool {
     pub fn survey(&mut self, survey: Survey) {
         if std::mem::replace(&mut self.survey, survey).headroom != survey.headroom {
-            self.stale.extend(self.graphs());
+            self.stale.extend(&self.ramping);
         }
     }
 
-    pub fn has_graphs(&self) -> bool {
-        self.jobs.values().any(Job::is_graph)
+    /// Its jobs that have edges.
+    pub fn graphs(&self) -> &BTreeSet<ApplicationId> {
+        &self.graphs
     }
 
     pub fn node_lost(&mut self, node: &NodeName) {
-        for id in self.graphs() {
+        for id in self.graphs.clone() {
             self.job(id).into_iter().for_each(|job| job.lose_all_on(node, Loss::Node));
         }
     }
@@ -49,9 +50,5 @@ impl Pool {
         for node in nodes.into_iter().collect::<BTreeSet<_>>() {
             self.blame(id, &node, blame);
         }
-    }
-
-    fn graphs(&self) -> Vec<ApplicationId> {
-        self.jobs.values().filter(|job| job.is_graph()).map(|job| job.plan.id).collect()
     }
 }

@@ -22,6 +22,7 @@ impl Pool {
         job.progress.reuse_lost.clone_from(&history.progress.reuse_lost);
         // A new graph already counts its tasks, of which its session has yet to hear.
         job.shown = if history.tasks.is_empty() { history.progress } else { job.progress.clone() };
+        self.graphs.extend((!job.plan.options.edges.is_empty()).then_some(id));
         self.jobs.insert(id, job);
         self.jobless_since = None;
         self.update_requests(id);
@@ -100,6 +101,8 @@ impl Pool {
                 warm.life = Life::Stopped;
             }
         }
+        self.graphs.remove(&id);
+        self.ramping.remove(&id);
         self.jobless_since = self.jobs.is_empty().then_some(self.now);
     }
 

@@ -43,6 +43,8 @@ pub struct Shape {
     pub place: v1::Place,
     /// The racks of the nodes that it prefers.
     pub near: Vec<String>,
+    /// The nodes that could not serve its partitions.
+    pub unfit: Vec<NodeName>,
 }
 
 /// What a pool knows of the cluster around it.

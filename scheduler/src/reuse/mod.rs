@@ -42,6 +42,9 @@ pub struct Pool {
     session: Option<Session>,
     matcher: Matcher,
     jobs: BTreeMap<ApplicationId, Job>,
+    /// Those that have edges, and those of them whose wants depend on the headroom just now.
+    graphs: BTreeSet<ApplicationId>,
+    ramping: BTreeSet<ApplicationId>,
     lanes: BTreeMap<RequestId, (ApplicationId, Lane)>,
     next_request: u32,
     containers: BTreeMap<ContainerId, Warm>,
@@ -79,6 +82,8 @@ impl Pool {
             session,
             matcher: Matcher::new(settings, policy, seed),
             jobs: BTreeMap::new(),
+            graphs: BTreeSet::new(),
+            ramping: BTreeSet::new(),
             lanes: BTreeMap::new(),
             next_request: 0,
             containers: BTreeMap::new(),
@@ -153,7 +158,14 @@ impl Pool {
 
     /// How many tasks a container has run and what it is doing, in a phrase.
     pub fn activity(&self, container: ContainerId) -> Option<String> {
-        self.containers.get(&container).map(Warm::activity)
+        let name = |id: ApplicationId, index: u64| {
+            let graph = self.jobs.get(&id).filter(|job| job.is_graph());
+            match graph.and_then(|job| Some(job.name_task(job.vertex_of(index)?, index))) {
+                Some(task) => format!("{task} in {id}"),
+                None => format!("task {index} of {id}"),
+            }
+        };
+        self.containers.get(&container).map(|warm| warm.activity(name))
     }
 
     /// When it will have been without a job for too long, and how long that is.

@@ -25,6 +25,10 @@ impl Pool {
     pub(super) fn update_requests(&mut self, id: ApplicationId) -> Option<()> {
         self.jobs.get_mut(&id)?.advance();
         let demands = self.demand(&self.jobs[&id]);
+        match demands.iter().any(|demand| demand.is_ramped) {
+            true => self.ramping.insert(id),
+            false => self.ramping.remove(&id),
+        };
         for &(lane, _) in demands.iter().flat_map(|demand| &demand.lanes) {
             let job = &self.jobs[&id];
             let hints = job.hints(lane);

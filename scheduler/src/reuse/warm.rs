@@ -99,7 +99,8 @@ impl Warm {
         self.queue.iter().position(|handed| key(handed) == (index, number, job))
     }
 
-    pub fn activity(&self) -> String {
+    /// `name` says which task of which job.
+    pub fn activity(&self, name: impl Fn(ApplicationId, u64) -> String) -> String {
         let doing = match (self.queue.front(), self.queue.len()) {
             _ if self.is_ending() => "ending".into(),
             _ if self.unheard || self.link == Link::Away => "not heard from".into(),
@@ -107,7 +108,7 @@ impl Warm {
             (Some(Handed { job, attempt, .. }), held) => {
                 let behind =
                     if held > 1 { format!(", with {} queued", held - 1) } else { "".into() };
-                format!("on task {} of {job}{behind}", attempt.index)
+                format!("on {}{behind}", name(*job, attempt.index))
             }
         };
         format!("has run {} task{}; {doing}", self.ran, if self.ran == 1 { "" } else { "s" })

@@ -1,6 +1,6 @@
 //! Tells nodes where partitions are, and which they need keep no longer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_proto::{
     ApplicationId, Timestamp,
@@ -14,7 +14,6 @@ use crate::access::NodeCaller;
 
 /// The most sites in one message.
 const PAGE: usize = 8192;
-const SHUFFLE: &str = "shuffle";
 
 impl Service {
     /// Only a node that holds some of a job's tasks is told where its partitions are.
@@ -58,13 +57,15 @@ impl Service {
                 log.borrow_and_update()[sent..].iter().take(PAGE).cloned().collect();
             let known = have_nodes_changed.then(|| told.keys().cloned().collect::<Vec<_>>());
             let named = sites.iter().map(|site| &site.node).filter(|node| !node.is_empty());
-            let mut addresses = BTreeMap::new();
-            for (node, is_named) in
-                named.map(|it| (it, true)).chain(known.iter().flatten().map(|it| (it, false)))
+            let (named, mut addresses) = (BTreeSet::from_iter(named), BTreeMap::new());
+            for (node, is_named) in named
+                .into_iter()
+                .map(|it| (it, true))
+                .chain(known.iter().flatten().map(|it| (it, false)))
             {
-                let address = self.hub.inspect(|cluster| {
-                    cluster.service_address(&node.parse().ok()?, SHUFFLE).cloned()
-                });
+                let address = self
+                    .hub
+                    .inspect(|cluster| cluster.shuffle_address(&node.parse().ok()?).cloned());
                 let is_new = told.insert(node.clone(), address.clone()).flatten() != address;
                 addresses
                     .extend(address.filter(|_| is_named || is_new).map(|it| (node.clone(), it)));

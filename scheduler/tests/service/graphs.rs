@@ -125,6 +125,31 @@ async fn a_resumed_graph_inherits_results_partitions_and_their_secret() {
 }
 
 #[tokio::test]
+async fn past_the_resume_window_partitions_are_dropped_and_made_again() {
+    let mut config = Config::default();
+    config.reuse.resume_window = Span::secs(0);
+    play(config, async |channel| {
+        let (mut client, mut head) = (Client::new(channel.clone()), Head::default());
+        let mut node = Node::join(&channel, Vec::new()).await;
+        let first = start(&mut client, "").await;
+        let producer = node.assigned().await;
+        assert!(!node.must_drop(&first).await);
+        node.succeed(&producer, 1).await;
+        assert_eq!(node.assigned().await.vertex, "b");
+        let kill = client.kill(v1::KillRequest { target: first.clone(), ..Default::default() });
+        tokio::join!(kill, node.stop(&mut head)).0.unwrap();
+        assert!(node.must_drop(&first).await);
+
+        let target = start(&mut client, &first).await;
+        let again = node.assigned().await;
+        assert_eq!((&*again.vertex, again.tasks[0].attempt), ("a", 2));
+        let kill = client.kill(v1::KillRequest { target, ..Default::default() });
+        tokio::join!(kill, node.stop(&mut head)).0.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn no_task_runs_if_the_jobs_output_could_not_be_kept() {
     let mut config = Config::default();
     config.depot.reserve = Some(Bytes::gib(1 << 20));

@@ -1,5 +1,7 @@
 //! What a job with vertices needs of the cluster: sizes, and news of the nodes that hold partitions.
 
+use std::collections::BTreeSet;
+
 use heddle_proto::{
     ApplicationId, ContainerId, NodeName,
     v1::{self, scheduler_message},
@@ -73,16 +75,39 @@ impl Cluster {
         let shape = |spec: &Spec, asked, size, place: &v1::Place| {
             let racks = place.nodes.iter().filter_map(|node| Some(self.rack(&node.parse().ok()?)));
             let near = racks.filter(|rack| !rack.is_empty()).map(Into::into).collect();
-            Shape { spec: spec.0.clone(), asked, size, place: place.clone(), near }
+            Shape {
+                spec: spec.0.clone(),
+                asked,
+                size,
+                place: place.clone(),
+                near,
+                unfit: Vec::new(),
+            }
         };
         let Some(options) = request.kind.graph() else {
             return vec![shape(&live.spec, request.asked, *size, &request.place)];
         };
+        let with_data = options.edges.iter().filter(|edge| edge.kind() != v1::EdgeKind::Order);
+        let producers: BTreeSet<_> = with_data.map(|edge| &edge.from).collect();
+        let unfit = if producers.is_empty() { Vec::new() } else { self.without_shuffle() };
         let shapes = options.vertices.iter().zip(&live.vertices).map(|(vertex, spec)| {
             let size = self.rm.size_for(&Size::from_wire(spec.resources, &spec.counts));
-            shape(spec, spec.resources.into(), size.resources, place_of(vertex, request))
+            let own = shape(spec, spec.resources.into(), size.resources, place_of(vertex, request));
+            if producers.contains(&vertex.name) {
+                Shape { unfit: unfit.clone(), ..own }
+            } else {
+                own
+            }
         });
         shapes.collect()
+    }
+
+    /// None if no node has one, so that a task is tried and its node says what is wrong.
+    fn without_shuffle(&self) -> Vec<NodeName> {
+        let open = self.nodes.iter().filter(|(_, node)| node.is_open()).map(|(name, _)| name);
+        let (with, without): (Vec<_>, Vec<_>) =
+            open.partition(|name| self.shuffle_address(name).is_some());
+        without.into_iter().filter(|_| !with.is_empty()).cloned().collect()
     }
 
     /// A job from before a restart, or a resumed one, counts on nodes that may never come back.
@@ -97,14 +122,13 @@ impl Cluster {
     }
 
     fn graph_jobs(&self) -> impl Iterator<Item = &Application> {
-        let pools = self.jobs.pools.values().filter(|pool| pool.has_graphs());
-        let jobs = pools.flat_map(|pool| pool.jobs()).filter_map(|id| self.application(id));
-        jobs.filter(|job| job.request.kind.graph().is_some())
+        let ids = self.jobs.pools.values().flat_map(|pool| pool.graphs());
+        ids.filter_map(|id| self.application(*id))
     }
 
     /// The node is lost, or has left, and its partitions with it.
     pub(in crate::cluster) fn pool_node_lost(&mut self, name: &NodeName) {
-        let pools = self.jobs.pools.iter().filter(|(_, pool)| pool.has_graphs());
+        let pools = self.jobs.pools.iter().filter(|(_, pool)| !pool.graphs().is_empty());
         for owner in pools.map(|(owner, _)| *owner).collect::<Vec<_>>() {
             self.pool(owner).into_iter().for_each(|pool| pool.node_lost(name));
         }
@@ -132,9 +156,9 @@ impl Cluster {
         self.job_containers(id).into_iter().filter_map(|id| Some(self.container(id)?.node()))
     }
 
-    /// Where one of a node's auxiliary services listens.
-    pub fn service_address(&self, node: &NodeName, service: &str) -> Option<&String> {
-        self.nodes.get(node)?.offer.as_ref()?.services.get(service)
+    /// Where a node serves partitions.
+    pub fn shuffle_address(&self, node: &NodeName) -> Option<&String> {
+        self.nodes.get(node)?.offer.as_ref()?.services.get("shuffle")
     }
 
     /// Says whose partitions an assignment reads and writes, and notes who will then hold some.

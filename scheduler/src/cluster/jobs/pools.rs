@@ -85,9 +85,9 @@ impl Cluster {
         let (now, granted) = (self.timers.awake(), self.jobs.granted.remove(&owner));
         let Some(pool) = self.jobs.pools.get_mut(&owner) else { return };
         let mut headroom = Resources::default();
-        if pool.has_graphs() {
+        if !pool.graphs().is_empty() {
             // A grant is still room until it has a task. Otherwise a ramp would shrink by what it
-            // had just been given, hand that back, and ask for it again without end.
+            // had just been given, and hand that back.
             headroom = self.rm.headroom(owner) + granted.unwrap_or_default();
             self.jobs.unsettled.extend(granted.map(|_| owner));
         }

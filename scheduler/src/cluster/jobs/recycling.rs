@@ -191,12 +191,17 @@ impl Cluster {
         self.pool(taker)?.borrow(id, loan);
         self.jobs.recyclers.promised.remove(&id);
         self.rm.reassign(id, taker);
-        self.containers.get_mut(&id)?.holder = Some(taker).filter(|_| taker != id.application);
-        self.applications.get_mut(&lender)?.disown(id);
-        self.applications.get_mut(&taker)?.own(id);
+        let container = self.containers.get_mut(&id)?;
+        container.holder = Some(taker).filter(|_| taker != id.application);
+        let from = self.applications.get_mut(&lender)?;
+        from.disown(id);
+        from.application.bill.add(container, self.now);
+        let to = self.applications.get_mut(&taker)?;
+        to.own(id);
+        to.application.bill.deduct(container, self.now);
         self.unsaved.insert(id);
-        self.show(lender);
-        self.show(taker);
+        self.store(lender);
+        self.store(taker);
         Some(())
     }
 }

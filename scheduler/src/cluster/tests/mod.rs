@@ -105,7 +105,7 @@ fn health(unhealthy: bool) -> Report {
     Report::Health(v1::Health { unhealthy, report, leaving: false })
 }
 
-fn registration(capacity: Resources) -> v1::Register {
+pub fn registration(capacity: Resources) -> v1::Register {
     v1::Register { capacity: Some(capacity.into()), ..Default::default() }
 }
 

@@ -36,6 +36,8 @@ pub struct Demand {
     pub is_stuck: bool,
     /// One upstream is stuck. Whatever room there seems to be, it must not compete with that one.
     is_behind_stuck: bool,
+    /// What it wants depends on the job's room.
+    pub is_ramped: bool,
     /// How many more containers it holds than its ramp allows.
     pub excess: u64,
 }
@@ -80,7 +82,7 @@ impl Job {
                         let ramp = (how_many(size, room) as f64 * share) as u64;
                         let most = ramp.max(how_many(size, room.saturating_sub(taken)));
                         free = free.min(most.saturating_sub(engaged));
-                        demand.excess = engaged.saturating_sub(most);
+                        (demand.is_ramped, demand.excess) = (true, engaged.saturating_sub(most));
                     }
                 }
             }
@@ -149,7 +151,7 @@ impl Job {
             place,
             near,
             holders: hints.holders,
-            avoid: self.distrust.avoided.clone(),
+            avoid: [&self.distrust.avoided[..], &vertex.shape.unfit].concat(),
             siblings,
             rack_fallback: options.rack_fallback,
             any_fallback: options.any_fallback,

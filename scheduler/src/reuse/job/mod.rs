@@ -167,7 +167,7 @@ impl Job {
             && self.vertices.iter().all(is_spread)
     }
 
-    fn vertex_of(&self, index: u64) -> Option<usize> {
+    pub fn vertex_of(&self, index: u64) -> Option<usize> {
         let at = self.vertices.partition_point(|vertex| vertex.tasks.end <= index);
         (at < self.vertices.len()).then_some(at)
     }

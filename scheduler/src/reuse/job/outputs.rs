@@ -76,7 +76,8 @@ impl Loss {
 
 impl Job {
     pub fn lose_all_on(&mut self, node: &NodeName, loss: Loss) {
-        for Outputs { by_task, gone, .. } in self.vertices.iter_mut().map(|it| &mut it.outputs) {
+        let all = self.vertices.iter_mut().map(|vertex| &mut vertex.outputs);
+        for Outputs { by_task, gone, .. } in all.filter(|it| it.by_node.contains_key(node)) {
             let there = by_task.iter().filter(|(_, output)| *output.node == *node);
             gone.extend(there.map(|(index, _)| (*index, loss)));
         }

@@ -5,12 +5,12 @@ use heddle_proto::v1::{self, VertexState};
 use super::{Job, JobState, edges::Gate, vertex::Vertex};
 
 impl Job {
+    /// Without the edges, which never change.
     pub fn describe(&self) -> v1::JobProgress {
         let mut progress = self.progress.clone();
         if self.is_graph() {
             progress.vertices =
                 (0..self.vertices.len()).map(|at| self.describe_vertex(at)).collect();
-            progress.edges = self.plan.options.edges.clone();
         }
         if self.is_removed {
             (progress.cancelled, progress.assigned) = (progress.cancelled + self.open(), 0);

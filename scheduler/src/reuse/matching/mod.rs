@@ -29,6 +29,9 @@ pub use requests::{Request, RequestId};
 
 use super::{Settings, Site, signature::Signature};
 
+/// After a grant that found no task, nothing more is asked for during one to two times this.
+const PAUSE: Duration = Duration::from_millis(100);
+
 #[derive(Debug, PartialEq)]
 pub enum Move {
     /// The container is busy from now on, and the request wants one fewer.
@@ -61,6 +64,9 @@ pub struct Matcher {
     offered: BTreeSet<ContainerId>,
     /// Under delay scheduling, when the idle containers are next offered to all that waits.
     sweep: Option<Duration>,
+    /// Until then no ask grows. What is wanted may depend on what others are granted, so without
+    /// this two pools could ask, be granted and hand back without end, all in one instant.
+    pause: Option<Duration>,
 }
 
 impl Matcher {
@@ -74,6 +80,7 @@ impl Matcher {
             yields: false,
             offered: BTreeSet::new(),
             sweep: None,
+            pause: None,
         }
     }
 
@@ -168,7 +175,10 @@ impl Matcher {
     }
 
     pub fn next_wake(&self) -> Option<Duration> {
-        self.held.next_due().map(|(due, ..)| due).into_iter().chain(self.sweep).min()
+        [self.held.next_due().map(|(due, ..)| due), self.sweep, self.pause]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn next_move(&mut self, now: Duration) -> Option<Move> {
@@ -182,13 +192,16 @@ impl Matcher {
                 }
                 Seeker::Freed | Seeker::Staying => self.seek(id, held, Rung::Node),
             };
-            match found {
-                Some(rank) => return Some(self.join(id, rank.request)),
-                None if matches!(seeker, Seeker::Fresh(_)) && !self.settings.hold_fresh => {
+            if let Some(rank) = found {
+                return Some(self.join(id, rank.request));
+            }
+            if let Seeker::Fresh(_) = seeker {
+                self.pause = Some(now + PAUSE.mul_f64(1.0 + self.random.f64()));
+                if !self.settings.hold_fresh {
                     return Some(self.release(id, "no task wanted it when it was granted", None));
                 }
-                None => self.begin_idling(id, now),
             }
+            self.begin_idling(id, now);
         }
         if self.held.idle.is_empty() {
             self.requests.all_sought();
@@ -199,8 +212,11 @@ impl Matcher {
             }
             self.requests.sought(request);
         }
-        self.next_idle_move(now)
-            .or_else(|| self.requests.next_ask().map(|(id, count)| Move::Ask(id, count)))
+        self.pause.take_if(|until| *until <= now);
+        self.next_idle_move(now).or_else(|| {
+            let (id, count) = self.requests.next_ask(self.pause.is_none())?;
+            Some(Move::Ask(id, count))
+        })
     }
 
     /// A request that named this very container, or else the first that it can reach.

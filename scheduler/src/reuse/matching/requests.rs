@@ -64,6 +64,8 @@ pub struct Requests {
     /// How many name a container.
     pub particular: usize,
     unasked: BTreeSet<RequestId>,
+    /// Those that want more than they were allowed to ask for.
+    put_off: BTreeSet<RequestId>,
 }
 
 impl Request {
@@ -206,13 +208,18 @@ impl Requests {
     }
 
     /// A request whose ask is out of date, and its count.
-    pub fn next_ask(&mut self) -> Option<(RequestId, u32)> {
+    pub fn next_ask(&mut self, may_grow: bool) -> Option<(RequestId, u32)> {
+        if may_grow {
+            self.unasked.append(&mut self.put_off);
+        }
         loop {
             let id = self.unasked.pop_first()?;
             let Some(entry) = self.entries.get_mut(&id) else { continue };
-            if std::mem::take(&mut entry.revised) || entry.asked != entry.wanted {
-                entry.asked = entry.wanted;
-                return Some((id, entry.wanted));
+            let count = if may_grow { entry.wanted } else { entry.wanted.min(entry.asked) };
+            self.put_off.extend((count < entry.wanted).then_some(id));
+            if std::mem::take(&mut entry.revised) || entry.asked != count {
+                entry.asked = count;
+                return Some((id, count));
             }
         }
     }

@@ -32,6 +32,13 @@ fn an_empty_graph_succeeds_at_once_and_an_empty_vertex_keeps_the_order() {
 }
 
 #[test]
+fn a_container_names_its_task_within_its_vertex() {
+    let world = World::running(graph(&[1, 1], &[]), 4, SLOW);
+    let doing: Vec<_> = world.keepers.keys().filter_map(|&it| world.pool.activity(it)).collect();
+    assert!(doing.iter().any(|it| it.contains("on task 0 of b in ")), "{doing:?}");
+}
+
+#[test]
 fn a_graph_takes_exactly_the_tasks_that_it_declared_and_cancels_none() {
     let mut world = World::new(None, 4, QUICK);
     let id = world.submit(graph(&[2, 1], &[]), Default::default());

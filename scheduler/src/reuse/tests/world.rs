@@ -97,7 +97,14 @@ impl World {
         let shape = |at: usize| {
             let own = options.vertices.get(at).cloned().unwrap_or_default();
             let (spec, place) = (own.spec.unwrap_or(spec.clone()), own.place.unwrap_or_default());
-            Shape { spec: spec.into(), asked: SIZE, size: SIZE, place, near: Vec::new() }
+            Shape {
+                spec: spec.into(),
+                asked: SIZE,
+                size: SIZE,
+                place,
+                near: Vec::new(),
+                unfit: Vec::new(),
+            }
         };
         let shapes = (0..options.vertices.len().max(1)).map(shape).collect();
         let plan = Plan { id, options, shapes, priority: 0 };

@@ -109,3 +109,19 @@ fn a_recycled_container_outlives_its_first_session_and_a_restart() {
     rig.obey();
     assert!(rig.containers.is_empty() && !rig.bench.cluster.is_live(taker));
 }
+
+#[test]
+fn each_session_is_billed_for_the_time_that_it_held_a_container() {
+    let mut rig = Rig::new(&[("n", 1)]);
+    let lender = rig.session("alice", recycling(Recycling::Fifo));
+    rig.submit(lender, alone(vertex("a", 1)));
+    rig.pass(3000);
+    let taker = rig.session("alice", recycling(Recycling::Fifo));
+    rig.submit(taker, alone(vertex("b", 1)));
+    rig.finish(0);
+    rig.restart();
+    rig.pass(2000);
+    let [lender, taker] = [lender, taker].map(|id| rig.bench.view(id));
+    assert_eq!((lender.cpu_seconds, taker.cpu_seconds, rig.launches), (3, 2, 1));
+    assert_eq!(taker.launched_micros, taker.submitted_micros);
+}

@@ -65,6 +65,30 @@ fn assert_files_outlive(rig: &mut Rig, id: &str, size: usize, leader_goes: impl 
     rig.heddle(&format!("wait {waiting}")).exits(0);
 }
 
+/// Starts a graph, and waits until its first consumer is held up by the gate `go-on`. The second
+/// will then need the same partitions.
+fn begin_graph(rig: &Rig) -> String {
+    let job = r#"
+        mem = "32M"
+        edge = [{ from = "make", to = "use", kind = "broadcast" }]
+        [[vertex]]
+        name = "make"
+        tasks = 2
+        command = ["sh", "-c", "echo $HEDDLE_TASK_INDEX | tee -a $SHARED/made >$HEDDLE_OUTPUTS/use/0"]
+        [[vertex]]
+        name = "use"
+        tasks = 2
+        slots = 1
+        no_reuse = true
+        command = ["sh", "-c", "cat $HEDDLE_INPUTS/make/* >>$SHARED/used; workload await=$SHARED/go-on"]
+    "#;
+    rig.share("job.toml", job.replace("$SHARED/", rig.shared("").to_str().unwrap()), 0o644);
+    ["made", "used"].into_iter().for_each(|file| rig.share(file, "", 0o666));
+    let id = rig.heddle("submit job.toml").exits(0).out();
+    wait::until("a consumer", || rig.ran("used").len() == 2);
+    id
+}
+
 fn the_leader_is_killed_under_load() {
     leave_the_network();
     let mut rig = Rig::start_two("", "lease = '3s'\nsnapshot_after = '32K'");
@@ -75,6 +99,7 @@ fn the_leader_is_killed_under_load() {
     rig.await_health(0, true);
     rig.await_health(1, false);
     let with_files = leave_files(&rig, 300_000);
+    let graph = begin_graph(&rig);
 
     ["runs", "tasks"].into_iter().for_each(|file| rig.share(file, "", 0o666));
     let script = "echo {} >>$SHARED/tasks; test {} != 150 || workload await=$SHARED/go";
@@ -95,6 +120,9 @@ fn the_leader_is_killed_under_load() {
     rig.await_health(1, true);
     map.finish().exits(0);
     assert_eq!(rig.ran("tasks"), Vec::from_iter(1..=400));
+    rig.open_gate("go-on");
+    rig.heddle(&format!("wait {graph}")).exits(0);
+    assert_eq!((rig.ran("made"), rig.ran("used")), (vec![0, 1], vec![0, 0, 1, 1]));
 
     // The journal's beginning is long gone when the third scheduler first starts.
     assert!(rig.log(0).contains("made a snapshot") || rig.log(1).contains("made a snapshot"));
