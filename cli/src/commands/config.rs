@@ -108,6 +108,11 @@ impl Config {
 }
 
 async fn reload_scheduler(server: &Server) -> Result<Vec<String>> {
+    ensure!(
+        server.destination()?.is_some(),
+        "the local cluster reads its settings only when it starts: run `heddle local stop`, and \
+         then `heddle local start --config FILE`"
+    );
     let client = Client::connect_to_running(server).await?;
     let reloaded =
         client.call_on(Link::admin, async |admin| admin.reload(v1::ReloadRequest {}).await);

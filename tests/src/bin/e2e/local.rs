@@ -33,6 +33,7 @@ fn twenty_first_commands_share_one_cluster() {
     let ids: BTreeSet<_> = records.iter().map(|record| record.text("/application")).collect();
     let starts: BTreeSet<_> = ids.iter().map(|id| id.split('_').nth(1)).collect();
     assert_eq!((records.len(), ids.len(), starts.len()), (20, 20, 1), "{ids:?}");
+    cluster.heddle("config reload scheduler").refuses("heddle local stop");
     wait::until("only the three daemons to remain", || cluster.processes().len() == 3);
 }
 
