@@ -266,7 +266,9 @@ mod tests {
                 if value.is_object() {
                     tables.push(value);
                 } else {
-                    assert!(example.contains(&format!("\n{key} = ")), "{key}");
+                    // A table that is unset by default is shown by its heading.
+                    let forms = [format!("\n{key} = "), format!("\n[{key}]")];
+                    assert!(forms.iter().any(|form| example.contains(form)), "{key}");
                 }
             }
         }
