@@ -5,6 +5,7 @@ pub mod daemon;
 mod exit;
 mod host;
 mod ids;
+pub mod queue;
 mod resources;
 pub mod text;
 mod time;

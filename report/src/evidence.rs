@@ -155,8 +155,13 @@ pub fn pressure(record: &Record) -> Option<String> {
 }
 
 pub fn stderr(evidence: &Evidence) -> impl Iterator<Item = String> {
-    let tail = evidence.stderr_tail.trim_end();
-    let lines = tail.lines().skip(tail.lines().count().saturating_sub(STDERR_LINES));
+    last_lines(&evidence.stderr_tail, STDERR_LINES)
+}
+
+/// The end of a tenant's output, set off by a rule.
+pub fn last_lines(output: &str, most: usize) -> impl Iterator<Item = String> {
+    let tail = output.trim_end();
+    let lines = tail.lines().skip(tail.lines().count().saturating_sub(most));
     lines.map(|line| format!("│ {}", text::shorten(&line.replace('\t', "    "), 200)))
 }
 

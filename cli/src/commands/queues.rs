@@ -1,7 +1,7 @@
 //! `heddle queues`
 
 use anyhow::Result;
-use heddle_proto::v1;
+use heddle_proto::{queue::depth, v1};
 use serde_json::{Value, json};
 
 use crate::{
@@ -64,9 +64,8 @@ pub fn object(queue: &v1::Queue) -> Value {
 }
 
 fn cells(queue: &v1::Queue) -> [String; 9] {
-    let depth = if queue.path == "root" { 0 } else { queue.path.split('.').count() };
     [
-        "  ".repeat(depth) + &queue.path,
+        "  ".repeat(depth(&queue.path)) + &queue.path,
         lower_case(queue.state().as_str_name()),
         size_cell(queue.guarantee),
         size_cell(queue.ceiling),

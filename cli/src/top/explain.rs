@@ -2,6 +2,7 @@
 
 use heddle_proto::{
     Resources, Timestamp,
+    queue::is_within,
     v1::{self, ApplicationKind},
 };
 
@@ -58,11 +59,11 @@ pub fn queue(path: &str, snapshot: &Snapshot) -> Page {
     page.field("Guarantee", [format!("{guarantee}, which it can always get back")]);
     page.field("Share", [format!("{share}, which it is due given everyone's demand")]);
     page.field("Ceiling", [format!("{ceiling}, which it never passes")]);
-    let below = format!("{path}.");
-    let waiting = snapshot.applications.iter().rev().filter(|it| {
-        let is_within = path == "root" || it.queue == path || it.queue.starts_with(&below);
-        is_within && !it.waiting_for.is_empty()
-    });
+    let waiting = snapshot
+        .applications
+        .iter()
+        .rev()
+        .filter(|it| is_within(&it.queue, path) && !it.waiting_for.is_empty());
     page.field("Waiting", waiting.take(NAMED).map(report::standing));
     page
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use heddle_proto::{Bytes, Resources, Timestamp, text, v1};
+use heddle_proto::{Bytes, Resources, Timestamp, queue::depth, text, v1};
 
 use super::snapshot::{MOST, Snapshot};
 use crate::report::{self, Page, Table, lower_case, size_cell};
@@ -141,9 +141,8 @@ pub fn panes(snapshot: &Snapshot, style: Style) -> [Pane; 3] {
 fn queues(queues: &[v1::Queue]) -> Pane {
     let header = ["QUEUE", "USED", "GUARANTEE", "CEILING", "DEMAND", "RUNNING", "HELD", "STATE"];
     let row = |queue: &v1::Queue| {
-        let depth = if queue.path == "root" { 0 } else { queue.path.split('.').count() };
         let cells = [
-            " ".repeat(depth) + &queue.path,
+            " ".repeat(depth(&queue.path)) + &queue.path,
             size_cell(queue.used),
             size_cell(queue.guarantee),
             size_cell(queue.ceiling),

@@ -10,7 +10,7 @@ use heddle_proto::{
 };
 
 use super::{Graph, Listed, Run};
-use crate::{Page, advice, reason};
+use crate::{Page, advice, evidence::last_lines, reason};
 
 const STDERR_LINES: usize = 10;
 const MAX_RETRIES_SHOWN: usize = 5;
@@ -60,7 +60,5 @@ fn stderr(record: &Record, result: &v1::TaskResult) -> Vec<String> {
     let tail = &record.evidence.stderr_tail;
     let own = result.end.as_ref().and_then(|end| end.stderr.as_ref());
     let start = own.map_or(0, |own| tail.len().saturating_sub(own.length as usize));
-    let lines: Vec<_> = tail[tail.floor_char_boundary(start)..].trim_end().lines().collect();
-    let shown = |line: &&str| format!("│ {}", text::shorten(&line.replace('\t', "    "), 200));
-    lines[lines.len().saturating_sub(STDERR_LINES)..].iter().map(shown).collect()
+    last_lines(&tail[tail.floor_char_boundary(start)..], STDERR_LINES).collect()
 }

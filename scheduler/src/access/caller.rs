@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use heddle_proto::{
     ContainerId, NodeName, UserName,
     audit::Record,
+    queue::is_within,
     text,
     v1::{CacheAction, CacheCommand, RecordFilter},
 };
@@ -63,11 +64,6 @@ pub(super) fn lists(acl: &[String], user: &UserName, groups: &[String]) -> bool 
         Some(group) => groups.iter().any(|own| own == group),
         None => entry == "*" || entry == user.as_str(),
     })
-}
-
-pub fn is_within(queue: &str, ancestor: &str) -> bool {
-    let below = queue.strip_prefix(ancestor);
-    ancestor == "root" || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 impl Caller {

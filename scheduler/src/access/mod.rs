@@ -28,7 +28,7 @@ use tonic::{Request, Status};
 
 pub use acts::Acts;
 pub use browser::Browser;
-pub use caller::{Caller, NodeCaller, check_acl, is_within};
+pub use caller::{Caller, NodeCaller, check_acl};
 pub use door::{Door, outlast};
 pub use guard::Guard;
 pub use identity::Joiner;

@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use futures_util::future::join_all;
 use heddle_proto::{
     ApplicationId, NodeName,
+    queue::is_within,
     v1::{self, ContainerState, call, reply},
 };
 use tokio::time::timeout;
 
 use super::{Result, Service, listing::page_size, optional};
 use crate::{
-    access::{Caller, is_within},
+    access::Caller,
     cluster::{Application, Cluster, Refusal},
 };
 

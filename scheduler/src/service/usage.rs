@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use heddle_proto::v1::{self, UsageKey};
+use heddle_proto::{
+    queue::is_within,
+    v1::{self, UsageKey},
+};
 use tokio::sync::Semaphore;
 
 use super::{Result, Service, invalid, stopping};
-use crate::{
-    access::{Caller, is_within},
-    store::Cursor,
-    usage::Ledger,
-};
+use crate::{access::Caller, store::Cursor, usage::Ledger};
 
 /// Each report holds a ledger and keeps a thread busy. Others wait their turn.
 static REPORTS: Semaphore = Semaphore::const_new(2);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_proto::{Resources, v1};
+use heddle_proto::{Resources, queue::depth, v1};
 use heddle_report::count;
 use maud::{Markup, html};
 
@@ -22,7 +22,7 @@ pub async fn show(visit: Visit) -> Result {
     let live = visit.applications(live).await?;
     let deaths =
         visit.records(v1::RecordFilter { failed: true, ..Default::default() }, FEW).await?;
-    queues.retain(|queue| queues::depth(queue) == 1);
+    queues.retain(|queue| depth(&queue.path) == 1);
     queues.sort_by_key(|queue| std::cmp::Reverse(Resources::from(queue.used)));
     queues.truncate(FEW);
 

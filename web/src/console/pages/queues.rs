@@ -1,6 +1,6 @@
 //! The queue tree, with what each queue is owed against what it holds.
 
-use heddle_proto::{Bytes, Cpus, Resources, v1};
+use heddle_proto::{Bytes, Cpus, Resources, queue::depth, v1};
 use heddle_report::lower_case;
 use maud::{Markup, html};
 
@@ -13,10 +13,6 @@ use crate::console::{
 /// A tree is best seen whole.
 const ROWS: usize = 200;
 
-pub fn depth(queue: &v1::Queue) -> usize {
-    if queue.path == "root" { 0 } else { queue.path.split('.').count() }
-}
-
 pub async fn list(visit: Visit) -> Result {
     let queues = visit.queues().await?;
     let from: usize = visit.asked.parsed("from")?.unwrap_or(0);
@@ -24,7 +20,7 @@ pub async fn list(visit: Visit) -> Result {
     let row = |queue: &v1::Queue| {
         html! {
             tr data-key=(queue.path) {
-                td { @for _ in 0..depth(queue) { span .indent {} } (link(queue)) }
+                td { @for _ in 0..depth(&queue.path) { span .indent {} } (link(queue)) }
                 td { (badge(&lower_case(queue.state().as_str_name()))) }
                 td .wide { (memory(queue, whole)) }
                 td .wide { (gauge(queue, whole, |it| it.millicpus, |it| Cpus(it).to_string())) }
