@@ -5,7 +5,7 @@
 //   heddle map --worker --array 1000-100000:1000 --mem 256M --file classes -- \
 //       java -Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC -cp classes Worker
 //
-// For a worker of your own, replace `run`. docs/workers.md describes the protocol.
+// For a worker of your own, replace `run`. docs/reference/workers.md describes the protocol.
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 

@@ -1,4 +1,4 @@
-# Prometheus alert rules for one Heddle cluster. See docs/monitoring.md.
+# Prometheus alert rules for one Heddle cluster. See docs/operate/monitoring.md.
 groups:
   - name: heddle-cluster
     rules:

@@ -1,6 +1,6 @@
 //! The memory verdict: from what the probes and the keeper report, when to measure and when to act.
 //!
-//! This is pure policy. `docs/memory.md` gives the reasoning.
+//! This is pure policy. `docs/reference/memory.md` gives the reasoning.
 
 #[cfg(test)]
 mod tests;

@@ -21,7 +21,7 @@ from heddle.v1 import tasks_pb2
 
 
 class Client:
-    """A connection to a cluster, which threads may share. docs/python.md lists the `options`.
+    """A connection to a cluster, which threads may share. docs/use/python.md lists the `options`.
 
     With no arguments it finds the scheduler as the `heddle` program does, and failing that starts
     the local cluster. Work that is not detached ends when its client is closed or dies.

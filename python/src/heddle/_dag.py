@@ -1,4 +1,4 @@
-"""A graph of vertices, as a job file describes one: docs/dags.md."""
+"""A graph of vertices, as a job file describes one: docs/use/dags.md."""
 
 import graphlib
 from collections.abc import Iterable

@@ -3,7 +3,7 @@
 from typing import Any
 
 Record = dict[str, Any]
-"""An audit record, as docs/audit.md describes it."""
+"""An audit record, as docs/reference/audit.md describes it."""
 
 
 class Error(Exception):

@@ -26,7 +26,7 @@ class Executor(concurrent.futures.Executor):
     """Runs functions in warm containers, at most `max_workers` at once.
 
     `python` is the interpreter on the nodes. By default it is the first that works there of this
-    one and the node's own of the same minor version. docs/python.md lists the `options`.
+    one and the node's own of the same minor version. docs/use/python.md lists the `options`.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The worker protocol's framing: docs/workers.md."""
+"""The worker protocol's framing: docs/reference/workers.md."""
 
 import struct
 from typing import BinaryIO

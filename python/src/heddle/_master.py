@@ -1,4 +1,4 @@
-"""An application's own master: docs/masters.md."""
+"""An application's own master: docs/reference/masters.md."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""Dask with its workers in containers: docs/engines.md."""
+"""Dask with its workers in containers: docs/use/engines.md."""
 
 import asyncio
 import atexit
@@ -48,7 +48,7 @@ class HeddleCluster(Cluster):
     """Dask's scheduler in this process, and each of its workers in a container.
 
     A worker's name is its container's id. `host` is where the nodes reach this machine, `python`
-    is as for `heddle.Executor`, and `worker_options` go to `distributed.Worker`. docs/python.md
+    is as for `heddle.Executor`, and `worker_options` go to `distributed.Worker`. docs/use/python.md
     lists the `options`, of which `mem` and `cpus` are each worker's.
     """
 

@@ -1,4 +1,4 @@
-//! Several schedulers, of which etcd lets one lead. `docs/failover.md` is the manual.
+//! Several schedulers, of which etcd lets one lead. `docs/operate/failover.md` is the manual.
 //!
 //! Each keeps its own store. The leader's changes go to a journal in etcd before they count, and the
 //! others replay them. Every write to etcd names the leader's term, so a deposed one can change

@@ -1,4 +1,4 @@
-//! Who gets which room. Free of I/O, clocks and randomness; `docs/queues.md` has the rules.
+//! Who gets which room. Free of I/O, clocks and randomness; `docs/operate/queues.md` has the rules.
 //!
 //! Applications state what they want as `wishes`, which fall into `classes` by the room that would
 //! suit them. The `order` in a `tree` of accounts says whose turn it is, `limits` whether they may,

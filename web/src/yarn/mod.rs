@@ -1,4 +1,4 @@
-//! YARN's REST API for the resource manager: docs/rest.md.
+//! YARN's REST API for the resource manager: docs/reference/rest.md.
 //!
 //! What Heddle does not know is left out of an answer, and never made up.
 
@@ -49,7 +49,8 @@ pub fn routes() -> Router {
         ("/apps/{id}/appattempts/{attempt}/containers", get(attempts::containers)),
         ("/apps/{id}/appattempts/{attempt}/containers/{container}", get(attempts::container)),
     ];
-    let unserved = async || Error::not_found("Heddle serves no such resource: see docs/rest.md");
+    let unserved =
+        async || Error::not_found("Heddle serves no such resource: see docs/reference/rest.md");
     let mut router = Router::new()
         .route(&format!("{ROOT}/{{*rest}}"), any(unserved))
         // Clients find the active resource manager by asking for its pages.

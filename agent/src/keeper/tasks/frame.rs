@@ -1,4 +1,4 @@
-//! The worker protocol's frames, as `docs/workers.md` gives them.
+//! The worker protocol's frames, as `docs/reference/workers.md` gives them.
 
 use heddle_proto::{Bytes, text};
 

@@ -248,7 +248,7 @@ fn a_bad_reload_is_refused_by_name_and_changes_nothing() {
 
 #[test]
 fn the_examples_in_the_manual_and_the_settings_file_are_sound() {
-    let manual = include_str!("../../../../docs/queues.md").split("```toml").skip(1);
+    let manual = include_str!("../../../../docs/operate/queues.md").split("```toml").skip(1);
     let file = include_str!("../../../../configs/scheduler.toml");
     let shown =
         file[file.find("[sizes]").unwrap()..].lines().map(|line| line.trim_start_matches("# "));

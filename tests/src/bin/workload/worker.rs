@@ -1,4 +1,4 @@
-//! A worker, whose every item is a list of steps. It is written from `docs/workers.md` alone.
+//! A worker, whose every item is a list of steps. It follows `docs/reference/workers.md` alone.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

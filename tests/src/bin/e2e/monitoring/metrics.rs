@@ -7,7 +7,7 @@ use heddle_tests::fixtures::{Prometheus, leave_the_network, sh};
 use heddle_tests::{Cluster, Json, Setup, wait};
 use nix::sys::signal::Signal;
 
-const MANUAL: &str = include_str!("../../../../../docs/monitoring.md");
+const MANUAL: &str = include_str!("../../../../../docs/operate/monitoring.md");
 const ALERTS: &str = include_str!("../../../../../configs/monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../../../../configs/monitoring/dashboard.json");
 
