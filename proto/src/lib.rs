@@ -6,20 +6,23 @@ mod exit;
 mod host;
 mod ids;
 pub mod queue;
+pub mod resource;
 mod resources;
 pub mod text;
 mod time;
 pub mod trust;
 mod units;
 mod viewer;
+mod written;
 
 pub use exit::{Cause, ExitStatus, Signal};
 pub use host::Mode;
 pub use ids::{ApplicationId, ContainerId, NodeName, UserName};
 pub use resources::Resources;
-pub use time::Timestamp;
+pub use time::{Moment, Timestamp};
 pub use units::{Bytes, Cpus, Span};
 pub use viewer::Viewer;
+use written::{Written, serde_as_text};
 
 /// The messages and services of `heddle.v1`.
 #[allow(clippy::large_enum_variant)]
@@ -52,34 +55,3 @@ impl ParseError {
         Self { given: given.to_owned(), what, hint }
     }
 }
-
-/// A value as a file of settings may hold it.
-#[derive(serde::Deserialize)]
-#[serde(untagged, expecting = "expected text in quotes, or a number")]
-enum Written<N> {
-    Number(N),
-    Text(String),
-}
-
-/// Stores a type as the text of its `Display` and `FromStr`.
-macro_rules! serde_as_text {
-    ($($type:ty),+) => {$(
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let text = match $crate::Written::<i64>::deserialize(from)? {
-                    // Parsing it gives the message that says how to write one.
-                    $crate::Written::Number(number) => number.to_string(),
-                    $crate::Written::Text(text) => text,
-                };
-                text.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )+};
-}
-use serde_as_text;

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     str::FromStr,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use crate::{ParseError, serde_as_text};
@@ -23,6 +23,29 @@ impl Timestamp {
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// When something began, in a form that survives the clock being set before it ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    read: Timestamp,
+    steady: Instant,
+}
+
+impl Moment {
+    /// Less may be only the time between reading one clock and the other.
+    const LEAST_STEP: Duration = Duration::from_secs(5);
+
+    pub fn now() -> Self {
+        Self { read: Timestamp::now(), steady: Instant::now() }
+    }
+
+    /// What the clock read then, moved by as much as it has been set since.
+    pub fn time(self) -> Timestamp {
+        let reckoned = Timestamp::now() - self.steady.elapsed();
+        let step = Duration::from_micros(reckoned.0.abs_diff(self.read.0));
+        if step < Self::LEAST_STEP { self.read } else { reckoned }
     }
 }
 
@@ -71,3 +94,18 @@ impl fmt::Display for Timestamp {
 }
 
 serde_as_text!(Timestamp);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_moves_with_a_step_of_the_clock_and_with_nothing_else() {
+        let (moment, hours) = (Moment::now(), Duration::from_secs(5 * 3600));
+        assert_eq!(moment.time(), moment.read);
+        for read in [moment.read + hours, moment.read - hours] {
+            let time = Moment { read, ..moment }.time();
+            assert!((moment.read - Moment::LEAST_STEP..=Timestamp::now()).contains(&time));
+        }
+    }
+}

@@ -1,7 +1,9 @@
 //! Reads settings from TOML files and the environment, and says in one line what is wrong with them.
 
 use std::{
+    collections::BTreeSet,
     env,
+    error::Error,
     ffi::OsString,
     fs::{self, File},
     io::{self, Read},
@@ -9,6 +11,7 @@ use std::{
 };
 
 use serde::{Serialize, de::DeserializeOwned};
+use toml::Table;
 
 use super::layers::{self, Layer};
 use crate::Bytes;
@@ -123,17 +126,14 @@ impl Source {
             return Err(ConfigError::Piped(pipe.clone()));
         }
         let written: T = self.load()?;
-        let hold_back = || -> serde_json::Result<_> {
-            let table = |settings| serde_json::from_value(serde_json::to_value(settings)?);
-            let (old, mut new): (serde_json::Map<_, _>, serde_json::Map<_, _>) =
-                (table(current)?, table(&written)?);
-            let mut held = Vec::new();
-            for (key, value) in old.into_iter().filter(|(key, _)| is_fixed(key)) {
-                if new.insert(key.clone(), value.clone()) != Some(value) {
-                    held.push(key);
-                }
-            }
-            Ok((serde_json::from_value(new.into())?, held))
+        let hold_back = || -> Result<_, Box<dyn Error>> {
+            let (old, mut new) = (Table::try_from(current)?, Table::try_from(&written)?);
+            let changed = old.keys().chain(new.keys()).filter(|&key| old.get(key) != new.get(key));
+            let held: BTreeSet<_> = changed.filter(|key| is_fixed(key)).cloned().collect();
+            new.retain(|key, _| !is_fixed(key));
+            new.extend(old.into_iter().filter(|(key, _)| is_fixed(key)));
+            // By way of text, so that the settings' one deserializer serves here too.
+            Ok((toml::from_str(&toml::to_string(&new)?)?, Vec::from_iter(held)))
         };
         let (now, needs_restart) = hold_back().map_err(|error| ConfigError::Invalid {
             place: "the new settings".into(),

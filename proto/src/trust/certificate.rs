@@ -84,8 +84,9 @@ impl fmt::Display for Holder {
 }
 
 impl Certificate {
-    /// Heddle's own are valid from this long before they are issued, since clocks differ.
-    pub const BACKDATING: Duration = Duration::from_secs(3600);
+    /// Heddle's own are valid from this long before they are issued, since clocks differ. A day
+    /// covers one that was wrong by a time zone, and is then set right.
+    pub const BACKDATING: Duration = Duration::from_secs(24 * 3600);
 
     /// Reads it, and checks no signature.
     pub fn parse(der: &[u8]) -> Result<Self, CertificateError> {

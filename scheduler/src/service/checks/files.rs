@@ -5,27 +5,25 @@
 use std::collections::HashSet;
 
 use heddle_proto::{
-    Bytes, text,
+    Bytes,
+    resource::{check_name, upload_in},
+    text,
     v1::{self, ResourceType, Visibility},
 };
 use url::Url;
 
 use super::{Check, quoted, require};
-use crate::cluster::upload_in;
 
 const MAX_RESOURCES: usize = 1000;
 const MAX_CREDENTIALS: usize = 100;
 const MAX_OUTPUTS: usize = 256;
 const MAX_INLINE_FILES: usize = 256;
 const MAX_INLINE: Bytes = Bytes::mib(1);
-const MAX_NAME: usize = 255;
 const MAX_URL: usize = 8192;
 const MAX_SECRET: usize = 16_384;
 /// For a glob, or a regular expression.
 const MAX_PATTERN: usize = 1024;
 const MAX_COMPILED_PATTERN: usize = 256 << 10;
-/// What Heddle itself puts in a work directory.
-const RESERVED: [&[u8]; 2] = [b"tmp", b"launch_container.sh"];
 
 pub fn check(spec: &v1::ContainerSpec) -> Check {
     for (what, count, most) in [
@@ -90,7 +88,7 @@ fn check_length(what: &str, length: usize, most: usize) -> Check {
 }
 
 fn check_resource(resource: &v1::LocalResource) -> Check {
-    check_name(&resource.name)?;
+    check_name(&resource.name).map_err(|problem| problem.to_string())?;
     check_url(&resource.url)?;
     let is_known = ResourceType::try_from(resource.r#type).is_ok()
         && Visibility::try_from(resource.visibility).is_ok();
@@ -108,17 +106,6 @@ fn check_resource(resource: &v1::LocalResource) -> Check {
     let regex =
         regex_lite::RegexBuilder::new(&resource.pattern).size_limit(MAX_COMPILED_PATTERN).build();
     regex.map(drop).map_err(|error| format!("its pattern is no regular expression: {error}"))
-}
-
-fn check_name(name: &[u8]) -> Check {
-    check_length("its name", name.len(), MAX_NAME)?;
-    require(
-        !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0),
-        || "its name must be that of one file: not empty, . or .., and with no / or NUL".into(),
-    )?;
-    require(!RESERVED.contains(&name), || {
-        "every work directory has that name already: give it another, as in SRC#NAME".into()
-    })
 }
 
 fn check_url(text: &str) -> Check {
@@ -234,6 +221,7 @@ mod tests {
             (named(".."), "one file"),
             (named("a/\n"), r"'a/\n'"),
             (named("tmp"), "has that name already"),
+            (named(".heddle-outputs"), "has that name already"),
             (named("launch_container.sh"), "has that name already"),
             (named(&"n".repeat(256)), "255 bytes"),
             (
