@@ -66,9 +66,11 @@ impl Cluster {
 
     pub fn status(&self, container: &Container) -> v1::ContainerStatus {
         let Container { id, size, placement, program, .. } = container;
+        let pool = container.is_warm().then(|| self.pool_of(*id)).flatten();
         v1::ContainerStatus {
             counts: container.counts.clone(),
-            activity: if container.is_warm() { self.pool_activity(*id) } else { String::new() },
+            activity: pool.and_then(|pool| pool.activity(*id)).unwrap_or_default(),
+            assigned_micros: pool.and_then(|pool| pool.assigned_micros(*id)).unwrap_or(0),
             ..status(*id, *size, placement, program.is_none().then_some(ContainerState::Allocated))
         }
     }

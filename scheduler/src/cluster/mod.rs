@@ -58,7 +58,7 @@ pub use statistics::Statistics;
 use timers::{Timer, Timers};
 pub use unsigned::Unsigned;
 use uploads::Uploads;
-pub use uploads::{upload_in, uploads_in};
+pub use uploads::uploads_in;
 pub use wire::{Spec, Wire};
 
 use crate::{Config, rm::ResourceManager};
@@ -129,7 +129,7 @@ impl Cluster {
             statistics: config.metrics.as_ref().map(|_| Statistics::default()),
             rm: ResourceManager::new(&config.sharing()),
             jobs: Jobs::default(),
-            timers: Timers::default(),
+            timers: Timers::new(now),
             now,
             chores: VecDeque::new(),
             changed: BTreeMap::new(),

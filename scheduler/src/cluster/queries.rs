@@ -23,7 +23,8 @@ impl Cluster {
 
     /// How long after the last event a [`super::Event::Tick`] is due. Any event may shorten it.
     pub fn next_tick(&self) -> Duration {
-        let due = [self.timers.next(), self.rm.next_wake().map(|wake| wake.since(self.now))];
+        let due =
+            [self.timers.next(), self.rm.next_wake().map(|wake| wake.since(self.timers.now()))];
         due.into_iter().flatten().fold(self.tick(), Duration::min)
     }
 

@@ -15,7 +15,7 @@ pub type Reservations = BTreeMap<UserName, BTreeMap<ApplicationId, Timestamp>>;
 impl Cluster {
     pub(super) fn reserve(&mut self, user: UserName) -> Result<ApplicationId, Refusal> {
         self.reservations.retain(|_, ids| {
-            while let Some(oldest) = ids.first_entry().filter(|it| *it.get() <= self.now) {
+            while let Some(oldest) = ids.first_entry().filter(|it| *it.get() <= self.timers.now()) {
                 oldest.remove();
             }
             !ids.is_empty()
@@ -26,7 +26,7 @@ impl Cluster {
             )));
         }
         let id = self.new_id();
-        self.reservations.entry(user).or_default().insert(id, self.now + LIFE);
+        self.reservations.entry(user).or_default().insert(id, self.timers.now() + LIFE);
         Ok(id)
     }
 
@@ -34,7 +34,7 @@ impl Cluster {
     pub(super) fn id_for(&mut self, request: &Request) -> Result<ApplicationId, Refusal> {
         let Some(id) = request.reserved else { return Ok(self.new_id()) };
         match self.reservations.get_mut(&request.submitter).and_then(|ids| ids.remove(&id)) {
-            Some(expires) if self.now < expires => Ok(id),
+            Some(expires) if self.timers.now() < expires => Ok(id),
             _ => Err(Refusal::Invalid(format!(
                 "{id} is not reserved for you, has been used, or has expired: ask for a new id"
             ))),

@@ -104,7 +104,7 @@ impl Cluster {
                 queue: request.queue.clone(),
                 user: request.user.clone(),
                 priority: request.priority,
-                submitted: *submitted,
+                submitted: self.timers.now() - self.now.since(*submitted),
             });
         }
     }
@@ -141,7 +141,7 @@ impl Cluster {
 
     /// Returns whether the resource manager decided anything.
     pub(super) fn share(&mut self) -> bool {
-        let decisions = self.rm.place(self.now);
+        let decisions = self.rm.place(self.timers.now());
         let (decided, mut answered) = (!decisions.is_empty(), Vec::new());
         for decision in decisions {
             match decision {
@@ -152,7 +152,7 @@ impl Cluster {
                 Decision::Reclaim { container, asker, .. } if self.promise(container, asker) => {}
                 Decision::Reclaim { container, reason, .. } => self.want_back(container, reason),
                 Decision::Warn { container, deadline, reason } => {
-                    self.warn(container, deadline, reason)
+                    self.warn(container, self.now + deadline.since(self.timers.now()), reason)
                 }
                 Decision::Preempt { container, reason } => {
                     self.stop(container, Verdict::new(Cause::Preempted, reason));

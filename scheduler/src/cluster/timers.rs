@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::{ApplicationId, ContainerId, NodeName};
+use heddle_proto::{ApplicationId, ContainerId, NodeName, Timestamp};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Timer {
@@ -23,12 +23,22 @@ pub enum Timer {
 
 #[derive(Default)]
 pub struct Timers {
+    began: Timestamp,
     awake: Duration,
     deadlines: HashMap<Timer, Duration>,
     queue: BTreeSet<(Duration, Timer)>,
 }
 
 impl Timers {
+    pub fn new(began: Timestamp) -> Self {
+        Self { began, ..Self::default() }
+    }
+
+    /// The time of day, but for pauses and steps of the clock. The resource manager goes by this.
+    pub fn now(&self) -> Timestamp {
+        self.began + self.awake
+    }
+
     pub fn advance(&mut self, by: Duration) {
         self.awake += by;
     }

@@ -2,18 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use heddle_proto::{ContainerId, NodeName, UserName, v1};
+use heddle_proto::{ContainerId, NodeName, UserName, resource::upload_in, v1};
 
 use super::Cluster;
 
 /// How often each is named, by submitter and SHA-256.
 #[derive(Debug, Default, PartialEq)]
 pub struct Uploads(BTreeMap<(UserName, String), usize>);
-
-/// The SHA-256 in an `upload:///<SHA-256>/<file name>`.
-pub fn upload_in(url: &str) -> Option<&str> {
-    Some(url.strip_prefix("upload:///")?.split_once('/')?.0)
-}
 
 pub fn uploads_in(resources: &[v1::LocalResource]) -> impl Iterator<Item = &str> {
     resources.iter().filter_map(|resource| upload_in(&resource.url))

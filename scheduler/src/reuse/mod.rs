@@ -168,6 +168,12 @@ impl Pool {
         self.containers.get(&container).map(|warm| warm.activity(name))
     }
 
+    /// When a container was given the task that it has in hand.
+    pub fn assigned_micros(&self, container: ContainerId) -> Option<u64> {
+        let warm = self.containers.get(&container).filter(|warm| !warm.is_ending())?;
+        Some(self.time_of_day(warm.queue.front()?.at))
+    }
+
     /// When it will have been without a job for too long, and how long that is.
     fn session_end(&self) -> Option<(Duration, Duration)> {
         let timeout = self.session.as_ref()?.timeout;

@@ -64,9 +64,8 @@ impl Cluster {
         self.jobs.unsettled.insert(id);
     }
 
-    pub(in crate::cluster) fn pool_activity(&self, id: ContainerId) -> String {
-        let pool = self.jobs.pools.get(&self.owner_of(id));
-        pool.and_then(|pool| pool.activity(id)).unwrap_or_default()
+    pub(in crate::cluster) fn pool_of(&self, id: ContainerId) -> Option<&Pool> {
+        self.jobs.pools.get(&self.owner_of(id))
     }
 
     pub(in crate::cluster) fn flush_jobs(&mut self) {

@@ -75,6 +75,20 @@ fn a_queues_lifetime_ends_what_outlives_it() {
 }
 
 #[test]
+fn a_step_of_the_clock_neither_shortens_a_lifetime_nor_lengthens_it() {
+    let mut bench = Bench::new("queues.default.lifetime = '10s'");
+    bench.join("a", NODE, &[]);
+    bench.now = bench.now + Duration::from_secs(7200);
+    bench.run(SMALL, false).unwrap();
+    bench.now = bench.now + Duration::from_secs(3600);
+    bench.pass(4, &[]);
+    assert_eq!(bench.take_orders(), ["launch"]);
+    bench.now = bench.now - Duration::from_secs(7200);
+    bench.pass(7, &[]);
+    assert_eq!(bench.take_orders(), ["application_finished"]);
+}
+
+#[test]
 fn a_scheduler_that_was_paused_blames_nobody() {
     let (mut bench, _) = Bench::with_container(true);
     bench.now = bench.now + Duration::from_secs(3600);
