@@ -8,7 +8,7 @@ use heddle_proto::{
     v1,
 };
 
-use super::{evidence, page::count};
+use crate::{evidence, words::count};
 
 /// The share of a limit that a JVM's heap can take, leaving room for stacks, code and buffers.
 const HEAP_SHARE: f64 = 0.75;

@@ -8,11 +8,10 @@ use heddle_proto::{
     text,
 };
 
-use super::{
-    elapsed,
-    page::{command, count},
+use crate::{
     sentence::ending,
     timeline::sparkline,
+    words::{command, count, elapsed},
 };
 
 const STDERR_LINES: usize = 8;
@@ -29,7 +28,7 @@ pub fn cpu_time(record: &Record) -> Option<Duration> {
 }
 
 /// `micros`, if that is a tenth of its life and long enough for a person to feel.
-pub fn significant(record: &Record, micros: u64) -> Option<Duration> {
+fn significant(record: &Record, micros: u64) -> Option<Duration> {
     let threshold = (lifetime(record)? / 10).max(Duration::from_millis(100));
     Some(Duration::from_micros(micros)).filter(|&lost| lost >= threshold)
 }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use heddle_proto::{Cause, audit::Record, text};
 
-use super::{Page, Table};
+use crate::{page::Page, table::Table};
 
 /// Fewer failures than this are chance.
 const CLUSTER: u64 = 3;

@@ -8,16 +8,11 @@ use heddle_proto::{
     },
 };
 
-use super::{
-    Page, elapsed,
-    page::{count, quoted},
-    tasks,
+use crate::{
+    job,
+    page::Page,
+    words::{count, elapsed, lower_case, quoted},
 };
-
-/// `RUNNING` from `NODE_STATE_RUNNING`, in lower case.
-pub fn lower_case(state: &str) -> String {
-    state.rsplit('_').next().unwrap_or(state).to_ascii_lowercase()
-}
 
 /// What an application is doing, in one sentence.
 pub fn standing(application: &Application) -> String {
@@ -133,7 +128,7 @@ pub fn status(application: &Application, now: Timestamp) -> Page {
     let is_master = application.kind() == ApplicationKind::Master;
     page.field("Progress", is_master.then(|| format!("{:.0}%", 100.0 * application.progress)));
     page.field("Attempts", application.attempts.iter().map(attempt));
-    tasks::add_job(&mut page, application);
+    job::add_job(&mut page, application);
     page
 }
 

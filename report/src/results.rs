@@ -4,7 +4,7 @@ use std::path::Path;
 
 use heddle_proto::audit::{Record, Results};
 
-use super::page::{count, quoted};
+use crate::words::{count, quoted};
 
 const NAMED: usize = 3;
 

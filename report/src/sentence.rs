@@ -6,10 +6,10 @@ use heddle_proto::{
     text,
 };
 
-use super::{page::quoted, tasks};
+use crate::{warm, words::quoted};
 
 pub fn sentence(record: &Record) -> String {
-    format!("{} {}.", tasks::subject(record), reason(record))
+    format!("{} {}.", warm::subject(record), reason(record))
 }
 
 /// The sentence without its subject.
@@ -17,6 +17,8 @@ pub fn reason(record: &Record) -> String {
     let settings = record.settings.as_ref();
     let rule = record.rule.as_deref().map(|rule| text::shorten(rule, 1024));
     let because = rule.as_ref().map(|rule| format!(": {rule}")).unwrap_or_default();
+    // A user or a master chose these words, so they stand in quotes.
+    let said = rule.as_ref().map(|rule| format!(": {}", quoted(rule))).unwrap_or_default();
     let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
     match record.cause {
         Cause::Exited if rule.is_some() && record.tasks.is_some() => format!("failed{because}"),
@@ -42,13 +44,9 @@ pub fn reason(record: &Record) -> String {
             format!("was killed at its timeout{}", of(timeout.map(|span| span.to_string())))
         }
         Cause::UserRequest => {
-            let words = rule.map(|rule| format!(": {}", quoted(&rule))).unwrap_or_default();
-            format!("was killed at the request of {}{words}", decider(&record.decided_by))
+            format!("was killed at the request of {}{said}", decider(&record.decided_by))
         }
-        Cause::MasterRequest => {
-            let words = rule.map(|rule| format!(": {}", quoted(&rule))).unwrap_or_default();
-            format!("was stopped by its master{words}")
-        }
+        Cause::MasterRequest => format!("was stopped by its master{said}"),
         Cause::Preempted => format!("was preempted{because}"),
         Cause::Released => format!("was released{because}"),
         Cause::ApplicationFinished => format!("was killed when its application ended{because}"),

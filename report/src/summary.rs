@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use heddle_proto::{ApplicationId, Bytes, Cause, audit::Record};
 
-use super::{Page, advice, elapsed, evidence, page::count};
+use crate::{
+    advice, evidence,
+    page::Page,
+    words::{count, elapsed},
+};
 
 #[derive(Default, serde::Serialize)]
 pub struct Summary {

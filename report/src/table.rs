@@ -3,7 +3,7 @@
 use heddle_proto::{Resources, text, v1};
 use serde_json::{Value, json};
 
-use super::Page;
+use crate::page::Page;
 
 pub struct Table<const N: usize> {
     /// Taken when it is shown.

@@ -7,9 +7,9 @@ use heddle_proto::{
     audit::{Record, Sample},
 };
 
-use super::{
-    clock,
+use crate::{
     sentence::{ending, sender},
+    words::clock,
 };
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];

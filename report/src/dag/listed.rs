@@ -43,7 +43,7 @@ impl<'a> Listed<'a> {
         let item = attempt.item.filter(is_real);
         Self {
             vertex: task.vertex,
-            attempt: Attempt { index: task.index, outcome: run.outcome(), item, ..attempt },
+            attempt: Attempt { index: task.index, item, ..attempt },
             kind: run.kind(),
             node: Some(&*result.node).filter(|node| !node.is_empty()),
             fetch_micros: seen.map(|end| end.fetch_micros),

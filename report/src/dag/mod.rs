@@ -144,6 +144,6 @@ impl<'a> Run<'a> {
     }
 
     pub fn outcome(self) -> String {
-        self.result.outcome().as_str_name().trim_start_matches("TASK_OUTCOME_").to_ascii_lowercase()
+        crate::attempt::outcome(self.result)
     }
 }
