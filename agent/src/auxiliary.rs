@@ -8,9 +8,11 @@ use std::{
 };
 
 use heddle_proto::{ApplicationId, trust::Address};
-use tokio::task::spawn_blocking;
 
-use crate::{error::OsResult, localize::lock};
+use crate::{
+    error::OsResult,
+    threads::{blocking, in_background, lock},
+};
 
 /// What a service holds must outlast the agent, which may be killed at any moment.
 pub trait Service: Send + Sync {
@@ -48,7 +50,7 @@ impl Services {
             if matches!(lock(&self.places).get(name), Some(Ok(_))) {
                 continue;
             }
-            let Ok(place) = spawn_blocking(move || service.listen(&scheduler)).await else {
+            let Ok(place) = blocking(move || service.listen(&scheduler)).await else {
                 continue;
             };
             let place = place.map_err(|error| error.to_string());
@@ -87,7 +89,7 @@ impl Services {
         for service in &self.all {
             for id in service.applications().into_iter().filter(|id| ids.contains(id)) {
                 let service = Arc::clone(service);
-                spawn_blocking(move || service.stop_application(id));
+                in_background(move || service.stop_application(id));
             }
         }
     }

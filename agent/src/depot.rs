@@ -2,7 +2,7 @@
 
 use std::{
     error::Error,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use heddle_proto::{
@@ -12,7 +12,10 @@ use heddle_proto::{
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Status, Streaming, transport::Channel};
 
-use crate::uplink::{Contact, Uplink};
+use crate::{
+    threads::lock,
+    uplink::{Contact, Uplink},
+};
 
 /// zstd's fastest ordinary level: the CPUs belong to the tenants.
 pub const COMPRESSION: i32 = 1;
@@ -70,7 +73,7 @@ impl Depot {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Contact, Channel)>> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = lock(&self.idle);
         idle.retain(|(contact, _)| *contact == self.uplink.contact());
         idle
     }

@@ -14,6 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use heddle_proto::resource::{OUTPUTS, SCRIPT, TMP};
 use heddle_proto::{ApplicationId, ContainerId, UserName, daemon::Dir, v1::OutputStream};
 use rustix::{
     fs::{Mode, OFlags, ResolveFlags, openat2},
@@ -31,10 +32,6 @@ pub const USERS: &str = "usercache";
 pub const SHUFFLE: &str = "shuffle";
 /// In a local directory, a user's and an application's.
 pub const FILECACHE: &str = "filecache";
-/// In a work directory.
-pub const TMP: &str = "tmp";
-pub const SCRIPT: &str = "launch_container.sh";
-pub const OUTPUTS: &str = ".heddle-outputs";
 
 /// The node's local and log directories, in the order of its settings. Every use of one that
 /// could not be opened fails.

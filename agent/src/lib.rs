@@ -6,11 +6,12 @@
 //! | agent | none | `service`, `container`, `monitor`, `audit`, `localize`, `results`, `logs`, `health`, `lifeline`, `auxiliary`, `shuffle` |
 //! | keeper | five capabilities | `keeper` |
 //!
-//! They share `ipc`, `cgroup`, `probe`, `dirs`, `parcel` and `sys`. The agent reaches a tenant's own files
-//! only through `tenant_files`, and the scheduler's store of files only through `depot`.
+//! They share `ipc`, `cgroup`, `probe`, `dirs`, `parcel` and `sys`. The agent reaches a tenant's own
+//! files only through `tenant_files`, and the scheduler's store of files only through `depot`.
 
 pub mod audit;
 mod auxiliary;
+mod cbor;
 mod cgroup;
 pub mod config;
 mod container;
@@ -37,6 +38,7 @@ mod service;
 mod shuffle;
 mod sys;
 mod tenant_files;
+mod threads;
 mod tree;
 mod uplink;
 

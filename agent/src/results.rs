@@ -19,8 +19,8 @@ use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use crate::{
     depot::{self, Depot},
     glob::Glob,
-    localize::Shares,
     tenant_files::{Entry, Kind, Root, TenantFiles, Walk},
+    threads::{Shares, blocking},
 };
 
 /// Before compression. A sparse file would take days to reach a quota.
@@ -47,7 +47,7 @@ pub async fn collect(
         let listing = files.walk(user, walk).await?;
         let (sender, pieces) = mpsc::channel(2);
         let globs = globs.to_vec();
-        let packer = tokio::task::spawn_blocking(move || {
+        let packer = blocking(move || {
             let to = BufWriter::with_capacity(v1::MAX_PIECE, Chunks(sender.clone()));
             match pack(listing, &globs, to) {
                 // The deposit has ended, and knows better why.

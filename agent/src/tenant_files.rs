@@ -37,9 +37,8 @@ impl TenantFiles {
     /// Removes a container's log directory and output files, and then its application's log
     /// directory if that is empty. It returns once they are gone, and a failure is logged.
     pub async fn remove_logs(&self, disk: Disk, container: ContainerId) {
-        match self.0.remove(None, (disk, Files::Logs(container))).await {
-            Ok(removal) => removal.end().await,
-            Err(error) => tracing::warn!(%container, "cannot remove its logs: {error}"),
+        if let Err(error) = self.0.remove(disk, Files::Logs(container)).await {
+            tracing::warn!(%container, "cannot remove its logs: {error}");
         }
     }
 }

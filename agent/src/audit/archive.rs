@@ -1,7 +1,8 @@
 //! Reads and checks a node's audit files. It needs no daemon, and is safe beside a running one.
 
 use std::{
-    fs, io,
+    fs::File,
+    io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
 };
 
@@ -10,13 +11,14 @@ use heddle_proto::{
     audit::{Chain, Flaw, Head, Sealed, Verifier},
     v1,
 };
-use memchr::{memchr_iter, memmem};
 
 use super::{
     AuditError,
-    segment::{Index, Segment},
+    segment::{Index, Segment, claimed_container},
 };
 use crate::dirs;
+
+const BUFFER: usize = 64 << 10;
 
 pub struct Archive {
     dir: PathBuf,
@@ -54,40 +56,43 @@ impl Archive {
         Self { dir: state_dir.join(dirs::AUDIT) }
     }
 
-    fn segments(&self, chain: Chain) -> Result<Vec<Segment>, AuditError> {
-        Segment::list(&self.dir, chain)
+    fn segments(&self) -> Result<[Vec<Segment>; 2], AuditError> {
+        Segment::list(&self.dir)
             .map_err(|error| AuditError::Unreadable { path: self.dir.clone(), error })
     }
 
-    /// The lines of a segment that hold `wanted`.
-    fn lines(&self, segment: Segment, wanted: &str) -> Result<Vec<Line>, AuditError> {
-        let path = segment.path(&self.dir);
-        let bytes = match fs::read(&path) {
-            // Retention took it since it was listed.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            bytes => bytes.map_err(|error| AuditError::Unreadable { path, error })?,
+    /// The lines of a segment: all of them, or only one application's.
+    fn lines(
+        &self,
+        segment: Segment,
+        only: Option<ApplicationId>,
+    ) -> Result<Vec<Line>, AuditError> {
+        let (path, mut lines) = (segment.path(&self.dir), Vec::new());
+        let mut read = || {
+            let mut file = BufReader::with_capacity(BUFFER, File::open(&path)?);
+            let (mut bytes, mut number) = (Vec::new(), 0);
+            while file.read_until(b'\n', &mut bytes)? > 0 {
+                let container = claimed_container(&bytes);
+                number += 1;
+                if only.is_none() || only == container.map(|it| it.application) {
+                    lines.extend(open(&bytes).map(|record| Line {
+                        segment,
+                        number,
+                        container,
+                        record,
+                    }));
+                }
+                bytes.clear();
+            }
+            io::Result::Ok(())
         };
-        let mentions = memmem::Finder::new(wanted);
-        let read = |(index, line): (usize, &[u8])| {
-            mentions.find(line)?;
-            let record = match str::from_utf8(line) {
-                Ok(text) if text.trim().is_empty() => return None,
-                Ok(text) => Sealed::open(text),
-                Err(error) => Err(Flaw::Unreadable(error.to_string())),
-            };
-            // A write that is under way or was cut short is no record yet, and no flaw.
-            let is_torn = matches!(record, Err(Flaw::Unreadable(_))) && !line.ends_with(b"\n");
-            (!is_torn).then(|| Line {
-                segment,
-                number: index + 1,
-                container: claimed_container(line),
-                record,
-            })
-        };
-        let mut start = 0;
-        let ends = memchr_iter(b'\n', &bytes).map(|newline| newline + 1).chain([bytes.len()]);
-        let lines = ends.map(|end| &bytes[std::mem::replace(&mut start, end)..end]);
-        Ok(lines.enumerate().filter_map(read).collect())
+        match read() {
+            // Retention may have taken it since it was listed.
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(AuditError::Unreadable { path, error })
+            }
+            _ => Ok(lines),
+        }
     }
 
     /// A chain's records after this sequence number, oldest first. An error is one bad line or
@@ -97,14 +102,15 @@ impl Archive {
         chain: Chain,
         after: u64,
     ) -> impl Iterator<Item = Result<Sealed, AuditError>> {
-        let (segments, error) = self
-            .segments(chain)
-            .map_or_else(|error| (Vec::new(), Some(error)), |segments| (segments, None));
+        let (segments, error) = match self.segments() {
+            Ok(chains) => (chains[chain as usize].clone(), None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
         let behind = segments
             .partition_point(|segment| segment.first <= after.saturating_add(1))
             .saturating_sub(1);
         let records =
-            segments.into_iter().skip(behind).flat_map(|segment| match self.lines(segment, "") {
+            segments.into_iter().skip(behind).flat_map(|segment| match self.lines(segment, None) {
                 Ok(lines) => lines.into_iter().map(Line::into_record).collect(),
                 Err(error) => vec![Err(error)],
             });
@@ -116,25 +122,42 @@ impl Archive {
 
     /// The records of an application's containers, in the order that they ended.
     pub fn of_application(&self, application: ApplicationId) -> Result<Vec<Sealed>, AuditError> {
-        let wanted = format!("\"application\":\"{application}\"");
-        let mut records = Vec::new();
-        for chain in Chain::BOTH {
+        let lines = self.lines_of(application)?.into_iter();
+        let mut records = lines.map(Line::into_record).collect::<Result<Vec<_>, _>>()?;
+        records.sort_by_key(|sealed| sealed.record.ended);
+        Ok(records)
+    }
+
+    /// Whether a container has a sound record, whatever has become of its siblings'.
+    pub fn holds(&self, container: ContainerId) -> bool {
+        let lines = self.lines_of(container.application).unwrap_or_default();
+        lines.iter().any(|line| line.container == Some(container) && line.record.is_ok())
+    }
+
+    fn lines_of(&self, application: ApplicationId) -> Result<Vec<Line>, AuditError> {
+        let mut lines = Vec::new();
+        for (chain, segments) in Chain::BOTH.into_iter().zip(self.segments()?) {
             let index = Index::load(&self.dir, chain);
-            for segment in self
-                .segments(chain)?
-                .into_iter()
-                .filter(|&segment| index.may_hold(segment, application))
-            {
-                let lines = self.lines(segment, &wanted)?.into_iter();
-                for line in lines.filter(|line| {
-                    line.container.is_some_and(|container| container.application == application)
-                }) {
-                    records.push(line.into_record()?);
+            for segment in segments.into_iter().filter(|&it| index.may_hold(it, application)) {
+                lines.extend(self.lines(segment, Some(application))?);
+            }
+        }
+        Ok(lines)
+    }
+
+    /// The later of the two chains' last sound records.
+    pub fn newest(&self) -> Result<Option<Sealed>, AuditError> {
+        let mut lasts = Vec::new();
+        for segments in self.segments()? {
+            for &segment in segments.iter().rev() {
+                let mut lines = self.lines(segment, None)?.into_iter().rev();
+                if let Some(last) = lines.find_map(|line| line.record.ok()) {
+                    lasts.push(last);
+                    break;
                 }
             }
         }
-        records.sort_by_key(|sealed| sealed.record.ended);
-        Ok(records)
+        Ok(lasts.into_iter().max_by_key(|sealed| sealed.record.ended))
     }
 
     /// Checks both chains, and that they hold the `heads` that the scheduler knows.
@@ -156,8 +179,8 @@ impl Archive {
         records: &mut u64,
     ) -> Result<(), AuditError> {
         let mut verifier = Verifier::new(trusted);
-        for segment in self.segments(chain)? {
-            for line in self.lines(segment, "")? {
+        for &segment in &self.segments()?[chain as usize] {
+            for line in self.lines(segment, None)? {
                 line.record
                     .as_ref()
                     .map_err(Flaw::clone)
@@ -173,7 +196,13 @@ impl Archive {
     }
 }
 
-/// A record's line begins with its container's id, which names it even if the rest is damaged.
-fn claimed_container(line: &[u8]) -> Option<ContainerId> {
-    str::from_utf8(line.split(|&byte| byte == b'"').nth(3)?).ok()?.parse().ok()
+/// `None` for a blank line, and for a write that is under way or was cut short, which is no flaw.
+fn open(line: &[u8]) -> Option<Result<Sealed, Flaw>> {
+    let record = match str::from_utf8(line) {
+        Ok(text) if text.trim().is_empty() => return None,
+        Ok(text) => Sealed::open(text),
+        Err(error) => Err(Flaw::Unreadable(error.to_string())),
+    };
+    let is_torn = matches!(record, Err(Flaw::Unreadable(_))) && !line.ends_with(b"\n");
+    (!is_torn).then_some(record)
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use heddle_proto::{ApplicationId, audit::Chain};
+use heddle_proto::{ApplicationId, ContainerId, audit::Chain, trust::pem};
 
 /// A file named `<chain>-<sequence of its first record>.jsonl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,21 +16,22 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// A chain's segments, oldest first.
-    pub fn list(dir: &Path, chain: Chain) -> io::Result<Vec<Self>> {
-        let prefix = format!("{chain}-");
+    /// Each chain's segments, oldest first.
+    pub fn list(dir: &Path) -> io::Result<[Vec<Self>; 2]> {
+        let names = Chain::BOTH.map(|chain| (chain.to_string(), chain));
         let parse = |name: &str| {
-            Some(Self {
-                chain,
-                first: name.strip_prefix(&prefix)?.strip_suffix(".jsonl")?.parse().ok()?,
-            })
+            let (chain, first) = name.strip_suffix(".jsonl")?.split_once('-')?;
+            let &(_, chain) = names.iter().find(|(name, _)| name == chain)?;
+            Some(Self { chain, first: first.parse().ok()? })
         };
-        let mut segments = Vec::new();
+        let mut chains = [Vec::new(), Vec::new()];
         for entry in fs::read_dir(dir)? {
-            segments.extend(entry?.file_name().to_str().and_then(parse));
+            if let Some(segment) = entry?.file_name().to_str().and_then(parse) {
+                chains[segment.chain as usize].push(segment);
+            }
         }
-        segments.sort();
-        Ok(segments)
+        chains.iter_mut().for_each(|segments| segments.sort_unstable());
+        Ok(chains)
     }
 
     pub fn name(self) -> String {
@@ -40,6 +41,11 @@ impl Segment {
     pub fn path(self, dir: &Path) -> PathBuf {
         dir.join(self.name())
     }
+}
+
+/// A record's line begins with its container's id, which names it even if the rest is damaged.
+pub fn claimed_container(line: &[u8]) -> Option<ContainerId> {
+    str::from_utf8(line.split(|&byte| byte == b'"').nth(3)?).ok()?.parse().ok()
 }
 
 /// The lowest and highest application in each closed segment, by the segment's first record.
@@ -62,7 +68,7 @@ impl Index {
     }
 
     pub fn save(&self, dir: &Path, chain: Chain) -> io::Result<()> {
-        fs::write(Self::path(dir, chain), serde_json::to_vec(&self.0)?)
+        pem::write(&Self::path(dir, chain), &serde_json::to_string(&self.0)?, 0o644)
     }
 
     pub fn may_hold(&self, segment: Segment, application: ApplicationId) -> bool {

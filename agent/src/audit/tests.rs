@@ -35,8 +35,7 @@ impl Node {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        Segment::list(&self.dir(), Chain::Failures)
-            .unwrap()
+        Segment::list(&self.dir()).unwrap()[Chain::Failures as usize]
             .iter()
             .map(|segment| segment.path(&self.dir()))
             .collect()
@@ -90,6 +89,20 @@ fn a_chain_runs_on_across_restarts_and_rotation() {
             usize::from(sequence <= 6)
         );
     }
+}
+
+#[test]
+fn a_look_up_opens_no_file_that_it_does_not_need() {
+    let node = Node::new();
+    assert!(node.archive().newest().unwrap().is_none());
+    node.write(AMPLE, 1..=4, 2);
+    let files = node.files();
+    for unneeded in [&files[0], &files[2]] {
+        fs::remove_file(unneeded).and_then(|()| fs::create_dir(unneeded)).unwrap();
+    }
+    assert!(node.archive().of_application(application(1)).is_err());
+    assert!(node.archive().holds(record(2, Timestamp(0)).container));
+    assert_eq!(node.archive().newest().unwrap().unwrap().record.application, application(4));
 }
 
 #[test]

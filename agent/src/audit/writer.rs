@@ -1,9 +1,10 @@
 //! Appends to one chain durably, and applies its retention.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     fs::{self, File},
     io::{self, Write},
+    mem,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -18,7 +19,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::segment::{Index, Segment};
+use super::segment::{Index, Segment, claimed_container};
 
 /// Retention drops whole segments, so a segment is closed at a small size or after a day.
 const SEGMENT_AGE: Duration = Duration::from_secs(86_400);
@@ -73,7 +74,7 @@ impl Writer {
             opened: Timestamp::now(),
             reserved: Bytes(0),
         };
-        let segments = Segment::list(dir, chain)?;
+        let segments = mem::take(&mut Segment::list(dir)?[chain as usize]);
         if let Some(newest) = segments.last() {
             mend(&newest.path(dir))?;
         }
@@ -198,18 +199,13 @@ impl Writer {
     }
 
     fn index(&self, closed: Segment) -> io::Result<()> {
-        let applications: Vec<_> = records(&fs::read(closed.path(&self.dir))?)
-            .map(|sealed| sealed.record.application)
-            .collect();
+        let bytes = fs::read(closed.path(&self.dir))?;
+        let containers = bytes.split(|&byte| byte == b'\n').filter_map(claimed_container);
+        let applications: BTreeSet<_> = containers.map(|it| it.application).collect();
         let mut index = Index::load(&self.dir, self.chain);
         index.0.retain(|&first, _| first >= self.kept_from);
-        index.0.extend(
-            applications
-                .iter()
-                .min()
-                .zip(applications.iter().max())
-                .map(|(&low, &high)| (closed.first, (low, high))),
-        );
+        let range = applications.first().zip(applications.last());
+        index.0.extend(range.map(|(&low, &high)| (closed.first, (low, high))));
         index.save(&self.dir, self.chain)
     }
 

@@ -5,7 +5,7 @@
 
 use std::{num::NonZero, path::PathBuf, thread};
 
-use cgroups_rs::fs::{
+use cgroups_rs::{
     MaxValue, cpu::CpuController, freezer::FreezerController, memory::MemController,
     pid::PidController,
 };
@@ -33,8 +33,8 @@ fn cpu_quota(cpus: Cpus) -> (u64, u64) {
 }
 
 impl Cgroup {
-    fn controller<C>(&self, new: fn(PathBuf, PathBuf, bool) -> C) -> C {
-        new(self.0.at("."), self.0.at("."), true)
+    fn controller<C>(&self, new: fn(PathBuf, bool) -> C) -> C {
+        new(self.0.at("."), true)
     }
 
     pub fn limit_container(

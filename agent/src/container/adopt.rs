@@ -43,7 +43,7 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
     // The last agent died before anything ran, and then the scheduler will ask again, or between
     // its record and its tidying.
     let never_ran = keeper.is_none() && !journal.started && journal.outcome.is_none();
-    if never_ran || keeper.is_none() && is_recorded(node, container) {
+    if never_ran || keeper.is_none() && Archive::new(&node.state.at(".")).holds(container) {
         finish::release(node, container, None).await;
         match seat {
             Some(seat) if never_ran => leftovers::make_way(node, &plan, seat).await,
@@ -70,11 +70,6 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
         let ending = quota::enforce(&node, &plan, seat, life).await;
         Box::pin(finish::collect(&node, &plan, held, ending, inbox)).await;
     });
-}
-
-fn is_recorded(node: &Node, container: ContainerId) -> bool {
-    let records = Archive::new(&node.state.at(".")).of_application(container.application);
-    records.unwrap_or_default().iter().any(|sealed| sealed.record.container == container)
 }
 
 fn resume(node: &Node, plan: &Plan, seat: Option<Seat>, journal: &mut Journal) -> Holdings {

@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     os::unix::ffi::OsStringExt,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use heddle_proto::{text, v1};
@@ -18,6 +18,7 @@ use crate::{
         executor::{Confinement, SECRETS, Units},
         journal::{Entry, Plan},
     },
+    threads::lock,
 };
 
 type Offer = BTreeMap<String, Countable>;
@@ -99,7 +100,7 @@ pub struct Claim {
 
 impl Devices {
     fn with_taken<T>(&self, name: &str, action: impl FnOnce(&mut BTreeSet<String>) -> T) -> T {
-        let mut taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = lock(&self.0);
         action(taken.entry(name.into()).or_default())
     }
 

@@ -36,10 +36,10 @@ impl Leftovers {
 pub async fn make_way(node: &Node, plan: &Plan, seat: Seat) {
     let container = plan.container;
     node.tenant_files.remove_logs(seat.logs, container).await;
-    match node.executor.remove(None, (seat.local, Files::Work(plan.user.clone(), container))).await
+    if let Err(error) =
+        node.executor.remove(seat.local, Files::Work(plan.user.clone(), container)).await
     {
-        Ok(removal) => removal.end().await,
-        Err(error) => tracing::warn!(%container, "{error}"),
+        tracing::warn!(%container, "{error}");
     }
 }
 
@@ -54,7 +54,7 @@ pub fn remove_application(node: &Arc<Node>, plan: &Plan, disk: Disk, pause: Dura
         if claim(&node, container.application) {
             remove(&node, disk, user, container.application).await;
         } else if pause.is_zero() {
-            let _ = node.executor.remove(None, (disk, Files::Work(user, container))).await;
+            let _ = node.executor.remove(disk, Files::Work(user, container)).await;
         }
     });
 }
@@ -87,9 +87,8 @@ fn claim(node: &Node, application: ApplicationId) -> bool {
 
 async fn remove(node: &Node, disk: Disk, user: UserName, application: ApplicationId) {
     node.cache.end_application(application);
-    match node.executor.remove(None, (disk, Files::Application(user, application))).await {
-        Ok(removal) => removal.end().await,
-        Err(error) => tracing::warn!(%application, "{error}"),
+    if let Err(error) = node.executor.remove(disk, Files::Application(user, application)).await {
+        tracing::warn!(%application, "{error}");
     }
     node.leftovers.gone(application);
 }

@@ -55,6 +55,7 @@ use crate::{
     probe::Traces,
     shuffle::Shuffle,
     tenant_files::TenantFiles,
+    threads::blocking,
 };
 
 /// What every container's task shares.
@@ -116,7 +117,7 @@ impl Node {
         work: impl FnOnce(&Dir) -> T + Send + 'static,
     ) -> T {
         let node = Arc::clone(self);
-        match tokio::task::spawn_blocking(move || work(&node.state)).await {
+        match blocking(move || work(&node.state)).await {
             Ok(result) => result,
             Err(error) => std::panic::resume_unwind(error.into_panic()),
         }

@@ -3,13 +3,13 @@
 //! The keeper holds stdout and stderr to the log limit as it writes them. A directory can only be
 //! looked at now and then.
 
-use std::{
-    future,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future, sync::Arc, time::Duration};
 
 use heddle_proto::{Bytes, Cause};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::{Node, seat::Seat};
 use crate::{
@@ -21,6 +21,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// With only logs to watch, a node's looks are this far apart, however many containers it has.
 const NODE_GAP: Duration = Duration::from_millis(250);
+
+/// When the last such look began. Containers queue for it in the order that they fall due.
+static LAST_LOOK: Mutex<Option<Instant>> = Mutex::const_new(None);
 
 /// Holds a container to its limits for as long as `life` lasts.
 pub async fn enforce<T>(
@@ -47,11 +50,10 @@ async fn await_breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Decision {
     // A warm container is first released. From then on, only the task in hand can be at fault.
     let mut inherited = plan.warm.is_none().then_some(Bytes(0));
     loop {
-        // Older containers are looked at less often, and looking never takes a tenth of the time.
-        let pause = (started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(took * 10);
-        let turn = NODE_GAP * node.registry.count() as u32;
-        let has_disk_limit = node.config.containers.work_dir_limit.is_some();
-        tokio::time::sleep(if has_disk_limit { pause } else { pause.max(turn) }).await;
+        sleep(pause(started.elapsed(), took)).await;
+        if node.config.containers.work_dir_limit.is_none() {
+            await_turn().await;
+        }
         let looked = Instant::now();
         let (logs, limit) = (logs_size(node, plan, seat).await, plan.settings.log_limit_bytes);
         let breach =
@@ -68,6 +70,19 @@ async fn await_breach(node: &Arc<Node>, plan: &Plan, seat: Seat) -> Decision {
         }
         took = looked.elapsed();
     }
+}
+
+/// Older containers are looked at less often, and looking never takes a tenth of the time.
+fn pause(age: Duration, last_look_took: Duration) -> Duration {
+    (age / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(last_look_took * 10)
+}
+
+async fn await_turn() {
+    let mut last = LAST_LOOK.lock().await;
+    if let Some(last) = *last {
+        sleep_until(last + NODE_GAP).await;
+    }
+    *last = Some(Instant::now());
 }
 
 async fn breach(node: &Arc<Node>, plan: &Plan, seat: Seat, logs: Bytes) -> Option<Decision> {

@@ -2,12 +2,12 @@
 
 use std::{collections::HashSet, ffi::OsStr, os::unix::ffi::OsStrExt, time::Duration};
 
-use heddle_proto::{Cause, text, v1};
+use heddle_proto::{Cause, resource, text, v1};
 use tokio::{sync::watch, time::sleep};
 
 use super::Node;
 use crate::{
-    dirs::{self, Disk},
+    dirs::Disk,
     error::shown,
     ipc::{journal::Plan, keeper::Decision},
     localize::{Lease, Request},
@@ -24,10 +24,7 @@ pub async fn localize(
     disk: Disk,
     spec: &v1::ContainerSpec,
 ) -> Result<Vec<Lease>, Decision> {
-    let failed = |reason: String| {
-        Decision::by_agent(Cause::LocalizationFailed, text::line(&text::shorten(&reason, 2000)))
-    };
-    check_names(spec.local_resources.iter().map(|resource| &resource.name)).map_err(failed)?;
+    check_names(spec.local_resources.iter().map(|resource| &resource.name))?;
     let request = Request {
         container: plan.container,
         user: plan.user.clone(),
@@ -56,7 +53,7 @@ pub async fn localize(
     });
     let leases = tokio::select! {
         biased;
-        leases = acquire => leases.map_err(|error| failed(error.to_string()))?,
+        leases = acquire => leases.map_err(failed)?,
         never = report => never,
     };
     if reported {
@@ -65,20 +62,20 @@ pub async fn localize(
     Ok(leases)
 }
 
-pub fn check_names<'a>(mut names: impl Iterator<Item = &'a Vec<u8>>) -> Result<(), String> {
+pub fn failed(reason: impl ToString) -> Decision {
+    let reason = text::line(&text::shorten(&reason.to_string(), 2000));
+    Decision::by_agent(Cause::LocalizationFailed, reason)
+}
+
+pub fn check_names<'a>(names: impl IntoIterator<Item = &'a Vec<u8>>) -> Result<(), Decision> {
     let mut taken = HashSet::new();
-    names.try_for_each(|bytes| {
-        let name = OsStr::from_bytes(bytes);
-        let fault = if !dirs::is_plain_name(name) || name.len() > 255 || bytes.contains(&0) {
-            "a name is one part of a path, of at most 255 bytes"
-        } else if [dirs::TMP, dirs::SCRIPT, dirs::OUTPUTS].iter().any(|own| name == *own) {
-            "Heddle has that name in every work directory"
-        } else if !taken.insert(name) {
-            "another resource has that name"
-        } else {
-            return Ok(());
+    names.into_iter().try_for_each(|name| {
+        let fault = match resource::check_name(name) {
+            Ok(()) if taken.insert(name) => return Ok(()),
+            Ok(()) => "another resource has that name".into(),
+            Err(fault) => fault.to_string(),
         };
-        Err(format!("cannot name a resource '{}': {fault}", shown(name)))
+        Err(failed(format!("cannot name a resource '{}': {fault}", shown(OsStr::from_bytes(name)))))
     })
 }
 
@@ -95,6 +92,6 @@ mod tests {
         for name in ["", ".", "..", "a/b", "a/", "/a", "a/.", "a\0", "tmp", "launch_container.sh"] {
             assert!(check(&[name]).is_err(), "{name}");
         }
-        assert!(check(&["a", "b", "a"]).unwrap_err().contains("'a': another resource"));
+        assert!(check(&["a", "b", "a"]).unwrap_err().rule.contains("'a': another resource"));
     }
 }

@@ -25,7 +25,7 @@ use super::{
     warm::Feeder,
 };
 use crate::{
-    dirs,
+    cbor, dirs,
     error::Context,
     ipc::{
         Channel, Listener,
@@ -224,8 +224,6 @@ fn charter(
 }
 
 fn write_charter(mut file: &File, charter: &Charter) -> io::Result<()> {
-    let mut encoded = Vec::new();
-    ciborium::into_writer(charter, &mut encoded).map_err(io::Error::other)?;
-    file.write_all(&encoded)?;
+    file.write_all(&cbor::encode(charter)?)?;
     file.rewind()
 }

@@ -7,7 +7,7 @@ mod script;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -17,11 +17,13 @@ use heddle_proto::{daemon::Dir, v1};
 use policy::{Condition, Pool, Reading};
 use tokio::{
     sync::{Notify, watch},
-    task::spawn_blocking,
     time::{sleep, timeout},
 };
 
-use crate::dirs::{Disk, Disks};
+use crate::{
+    dirs::{Disk, Disks},
+    threads::{blocking, lock},
+};
 
 /// However many errors ask for a check, the next one waits this long.
 const REST: Duration = Duration::from_millis(100);
@@ -55,12 +57,12 @@ impl Health {
 
     /// The good local directory whose turn it is. `None` if too few are good.
     pub fn next_local(&self) -> Option<Disk> {
-        self.condition().local.next(&self.settings)
+        lock(&self.condition).local.next(&self.settings)
     }
 
     /// The same for log directories.
     pub fn next_log(&self) -> Option<Disk> {
-        self.condition().logs.next(&self.settings)
+        lock(&self.condition).logs.next(&self.settings)
     }
 
     pub fn report(&self) -> watch::Receiver<v1::Health> {
@@ -80,7 +82,7 @@ impl Health {
     async fn watch_disks(self: Arc<Self>, mut inspector: Inspector) {
         loop {
             let _ = timeout(self.settings.disk_interval.0, self.doubt.notified()).await;
-            let check = spawn_blocking(move || (inspector.read(), inspector));
+            let check = blocking(move || (inspector.read(), inspector));
             let Ok((readings, same)) = check.await else { return };
             inspector = same;
             self.observe(readings);
@@ -106,7 +108,7 @@ impl Health {
     }
 
     fn update(&self, change: impl FnOnce(&mut Condition)) {
-        let mut condition = self.condition();
+        let mut condition = lock(&self.condition);
         change(&mut condition);
         let leaving = self.report.borrow().leaving;
         let report = v1::Health { leaving, ..condition.report(&self.settings) };
@@ -119,9 +121,5 @@ impl Health {
             (true, why) => tracing::error!("the node is unhealthy, and takes no work: {why}"),
         }
         self.report.send_replace(report);
-    }
-
-    fn condition(&self) -> MutexGuard<'_, Condition> {
-        self.condition.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

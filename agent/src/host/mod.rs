@@ -48,7 +48,6 @@ impl Host {
                 probes.self_test(tree).map(|()| probes)
             }),
         };
-        trim_heap();
         Self { privileged, namespaces: try_namespaces(privileged), cgroups, probes }
     }
 

@@ -21,6 +21,8 @@ use rustix::net::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{Interest, unix::AsyncFd};
 
+use crate::cbor::{decode, encode};
+
 /// Just under the kernel's default socket buffer.
 const MAX_MESSAGE: usize = 200 << 10;
 /// A larger message between the agent and a keeper travels in a file.
@@ -124,16 +126,6 @@ impl<Out: Serialize, In: DeserializeOwned, Socket: AsFd> Channel<Out, In, Socket
         let descriptors = descriptors.collect();
         Ok((bytes, descriptors))
     }
-}
-
-fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    ciborium::into_writer(message, &mut bytes).map_err(io::Error::other)?;
-    Ok(bytes)
-}
-
-pub(super) fn decode<T: DeserializeOwned>(packet: &[u8]) -> io::Result<T> {
-    ciborium::from_reader(packet).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 /// A peer that left our messages unread raises one reset, ahead of its own last words.

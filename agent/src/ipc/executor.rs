@@ -187,13 +187,11 @@ impl Executor {
         exchange.await.unwrap_or_else(|error| Err(format!("cannot reach the executor: {error}")))
     }
 
-    /// Like a plain [`Request::Release`], but says when the files are gone.
-    pub async fn remove(
-        &self,
-        container: Option<ContainerId>,
-        files: (Disk, Files),
-    ) -> Result<Removal, String> {
-        self.ask_helper(Request::Release { container, files: Some(files) }).await.map(Removal)
+    /// Returns once the files are gone.
+    pub async fn remove(&self, disk: Disk, files: Files) -> Result<(), String> {
+        let request = Request::Release { container: None, files: Some((disk, files)) };
+        let _closed = self.ask_helper::<()>(request).await?.receive().await;
+        Ok(())
     }
 
     /// How `user` would be admitted. This takes as long as the node's name service does.
@@ -217,19 +215,10 @@ impl Executor {
     }
 }
 
-/// A removal that is under way.
-pub struct Removal(AsyncChannel<(), ()>);
-
-impl Removal {
-    pub async fn end(self) {
-        let _closed = self.0.receive().await;
-    }
-}
-
 /// What the agent opens for a new keeper, so that root opens nothing in the agent's directories.
 pub struct KeeperFiles {
     pub listener: Listener,
-    /// A [`Task`](super::keeper::Task), which may be larger than any packet.
+    /// A [`Charter`](super::keeper::Charter), which may be larger than any packet.
     pub task: File,
     pub journal: File,
     pub stdout: File,

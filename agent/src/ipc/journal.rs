@@ -23,6 +23,7 @@ use super::{
     keeper::{Decision, Outcome},
     walk::raw_path,
 };
+use crate::cbor;
 
 /// A container as the agent set out to run it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,9 +87,7 @@ pub enum Entry {
 impl Entry {
     /// One write, so that entries from two processes never mix.
     pub fn append_to(&self, mut journal: &File) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        ciborium::into_writer(self, &mut bytes).map_err(io::Error::other)?;
-        journal.write_all(&bytes)
+        journal.write_all(&cbor::encode(self)?)
     }
 }
 
@@ -110,7 +109,7 @@ impl Journal {
     /// Reads as far as the entries are whole.
     pub fn parse(mut bytes: &[u8]) -> Self {
         let mut journal = Self::default();
-        while let Ok(entry) = ciborium::from_reader(&mut bytes) {
+        while let Ok(entry) = cbor::take(&mut bytes) {
             match entry {
                 Entry::Planned(plan) => journal.plan = Some(*plan),
                 Entry::Placed(placement) => journal.placement = Some(placement),

@@ -4,11 +4,13 @@
 use std::path::{Component, PathBuf};
 
 use super::{
-    channel::decode,
     executor::{Files, Request},
     walk::Root,
 };
-use crate::dirs;
+use crate::{
+    cbor::{decode, encode},
+    dirs,
+};
 
 /// Returns whether `packet` is a request.
 ///
@@ -16,9 +18,8 @@ use crate::dirs;
 /// If it is one that has two meanings, or whose ids lead out of their place in Heddle's directories.
 pub fn scrutinize_request(packet: &[u8]) -> bool {
     let Ok(request) = decode::<Request>(packet) else { return false };
-    let mut again = Vec::new();
-    assert!(ciborium::into_writer(&request, &mut again).is_ok());
-    assert_eq!(decode::<Request>(&again).ok().as_ref(), Some(&request));
+    let again = encode(&request).and_then(|packet| decode::<Request>(&packet));
+    assert_eq!(again.ok().as_ref(), Some(&request));
     if let Request::Launch(launch) = &request {
         assert!(launch.limits.ceiling() >= launch.limits.memory);
     }

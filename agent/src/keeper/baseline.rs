@@ -1,7 +1,7 @@
 //! How a container stood when a task began, so that no earlier task colours that one's record.
 
 use heddle_proto::{
-    Bytes, Timestamp,
+    Bytes, Moment,
     audit::{CpuUse, Pressure, Sample},
 };
 
@@ -46,16 +46,17 @@ impl Totals {
 pub struct Baseline {
     pub totals: Totals,
     /// What the probes held then, unless they began afresh.
-    seen: Option<(Timestamp, Observed)>,
+    seen: Option<(Moment, Observed)>,
 }
 
 impl Baseline {
     pub fn new(totals: Totals, seen: Option<Observed>) -> Self {
-        Self { totals, seen: seen.map(|seen| (Timestamp::now(), seen)) }
+        Self { totals, seen: seen.map(|seen| (Moment::now(), seen)) }
     }
 
     pub fn leave_out_of(&self, mut seen: Observed) -> Observed {
         let Some((began, before)) = &self.seen else { return seen };
+        let began = &began.time();
         let is_new = |death: &Death| death.process.ended >= *began;
         seen.history.retain(|sample| sample.at >= *began);
         seen.history.insert(0, Sample { at: *began, bytes: before.sum });
@@ -83,6 +84,8 @@ impl Baseline {
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
+
+    use heddle_proto::Timestamp;
 
     use super::*;
 

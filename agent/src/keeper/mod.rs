@@ -21,7 +21,7 @@ mod tasks;
 mod tenant;
 mod ward;
 
-use std::{fs::File, io::BufReader, os::fd::AsFd};
+use std::{fs::File, io::Read, os::fd::AsFd};
 
 use nix::{
     sys::prctl,
@@ -37,6 +37,7 @@ pub use self::{
     tenant::{Admission, Rules, Tenant},
 };
 use crate::{
+    cbor,
     cgroup::Cgroup,
     error::{Context, OsResult},
     ipc::{
@@ -112,8 +113,9 @@ fn keep(
     Ok((Outcome { left, ..outcome }, news))
 }
 
-fn read_charter(file: &File) -> OsResult<Charter> {
-    let charter = ciborium::from_reader(BufReader::new(file));
+fn read_charter(mut file: &File) -> OsResult<Charter> {
+    let mut bytes = Vec::new();
+    let charter = file.read_to_end(&mut bytes).and_then(|_| cbor::decode(&bytes));
     // The file is in memory, and stays open as long as we live.
     let _ = file.set_len(0);
     charter.doing("read the command from the agent")

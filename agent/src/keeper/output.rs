@@ -9,13 +9,15 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
     },
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread::{self, JoinHandle},
 };
 
 use heddle_proto::{Bytes, audit::OutputSize, v1};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::io::{ioctl_fionbio, ioctl_fionread};
+
+use crate::threads::lock;
 
 const CHUNK: usize = 64 << 10;
 const TAIL: usize = 4096;
@@ -42,10 +44,6 @@ struct Store {
     ranges: [v1::TaskOutput; 2],
     tail: Vec<u8>,
     chunk: Vec<u8>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn total(size: OutputSize) -> Bytes {

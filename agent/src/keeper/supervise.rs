@@ -58,7 +58,7 @@ impl<'a> Keeper<'a> {
         let child_deaths = child_deaths.doing("watch the command")?;
         let status = Status {
             version: VERSION,
-            started: ward.outcome.timeline.started.unwrap_or_default(),
+            started: ward.started.time(),
             pid: ward.host_pid(),
             phase: Phase::Running,
             log_full: false,

@@ -7,10 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use heddle_proto::{
-    Bytes, Cause, ExitStatus, Signal, Span, Timestamp,
-    audit::{ProcessEnd, Timeline},
-};
+use heddle_proto::{Bytes, Cause, ExitStatus, Moment, Signal, Span, Timestamp, audit::ProcessEnd};
 use nix::unistd::Pid;
 use rustix::process::{WaitOptions, waitpid};
 
@@ -32,6 +29,8 @@ pub struct Ward<'a> {
     pub output: Output,
     pub outcome: Outcome,
     pub witness: Witness<'a>,
+    pub localized: Moment,
+    pub started: Moment,
     launcher: Launcher<'a>,
     sequence: KillSequence<'a>,
     grace: Duration,
@@ -53,16 +52,17 @@ impl<'a> Ward<'a> {
         output: Output,
         witness: Witness<'a>,
     ) -> Self {
-        let now = Some(Timestamp::now());
-        let timeline = Timeline { localized: now, started: now, ..Timeline::default() };
+        let now = Moment::now();
         // A cgroup that was once killed can take no new process.
         let goes_on = charter.program.is_none();
         Self {
             gauge: Gauge::new(limit, witness.cgroup, witness.traces),
             sequence: KillSequence::new(charter.grace, witness.cgroup.filter(|_| !goes_on)),
-            outcome: Outcome { timeline, ..Outcome::default() },
+            outcome: Outcome::default(),
             output,
             witness,
+            localized: now,
+            started: now,
             launcher,
             grace: charter.grace,
             term_first: charter.term_first,
@@ -78,9 +78,7 @@ impl<'a> Ward<'a> {
         self.witness.begin_task(self.first);
         self.gauge.forget();
         self.output.begin_task();
-        let (localized, started) = (self.outcome.timeline.localized, Some(Timestamp::now()));
-        let timeline = Timeline { localized, started, ..Timeline::default() };
-        self.outcome = Outcome { timeline, ..Outcome::default() };
+        (self.started, self.outcome) = (Moment::now(), Outcome::default());
         self.sequence.stage = Stage::NotBegun;
     }
 
@@ -253,7 +251,9 @@ impl<'a> Ward<'a> {
 
     /// To be called once it is empty.
     pub fn conclude(self) -> Outcome {
-        let Self { mut outcome, output, gauge, witness, .. } = self;
+        let Self { mut outcome, output, gauge, witness, localized, started, .. } = self;
+        outcome.timeline.localized = Some(localized.time());
+        outcome.timeline.started = Some(started.time());
         outcome.timeline.empty.get_or_insert_with(Timestamp::now);
         (outcome.output, outcome.evidence.stderr_tail) = output.finish();
         witness.conclude(gauge, &mut outcome);

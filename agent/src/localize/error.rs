@@ -1,8 +1,9 @@
 //! Why a resource could not be had. No message holds a credential or a URL's query.
 
-use std::{error::Error, fmt::Display, io, iter, os::unix::ffi::OsStrExt, path::Path};
+use std::{error::Error, fmt::Display, io, iter};
 
 use heddle_proto::{Bytes, Span, text};
+use tokio::task::JoinError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot fetch {resource}: {}", text::line(&.failure.to_string()))]
@@ -59,6 +60,13 @@ impl Failure {
     }
 }
 
+/// A decoder's panic fails one resource, and nothing else.
+impl From<JoinError> for Failure {
+    fn from(error: JoinError) -> Self {
+        Self::Refused(format!("the node could not deal with it: {error}"))
+    }
+}
+
 impl From<Failure> for io::Error {
     fn from(failure: Failure) -> Self {
         Self::other(failure)
@@ -68,9 +76,4 @@ impl From<Failure> for io::Error {
 /// The error at the bottom of a chain, which is the one that says what happened.
 pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
-}
-
-/// A tenant's path, fit for a message.
-pub fn shown(path: &Path) -> String {
-    text::shorten(&String::from_utf8_lossy(path.as_os_str().as_bytes()), 200)
 }

@@ -21,9 +21,7 @@ mod source;
 mod store;
 mod transfer;
 mod unpack;
-mod workers;
 
 pub use cache::{Cache, Lease};
 pub use config::Settings;
 pub use order::Request;
-pub use workers::{Shares, Workers, lock};

@@ -4,6 +4,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
 use heddle_proto::{
     ContainerId, Timestamp, UserName,
+    resource::{self, BadName, Packing},
     v1::{self, ResourceType, Visibility},
 };
 use percent_encoding::percent_decode_str;
@@ -17,7 +18,7 @@ use super::{
     store,
     unpack::Format,
 };
-use crate::dirs::{self, Disk};
+use crate::dirs::Disk;
 
 /// Who asks, for what, and with which rights.
 pub struct Request<'a> {
@@ -56,7 +57,9 @@ impl Order {
         };
         let name = [name_of(&url), usable(resource.name.clone())]
             .into_iter()
-            .find(|name| kind == ResourceType::File || Format::is_archive(name))
+            .find(|name| {
+                kind == ResourceType::File || Packing::of(name.as_encoded_bytes()).is_some()
+            })
             .unwrap_or_else(|| name_of(&url));
         let format = Format::of(kind, &name, &resource.pattern)?;
         let pins = pins(resource, &url)?;
@@ -99,10 +102,9 @@ fn name_of(url: &Url) -> OsString {
 
 fn usable(name: Vec<u8>) -> OsString {
     let name = OsString::from_vec(name);
-    let usable = dirs::is_plain_name(&name)
-        && name.len() <= 255
-        && !name.as_encoded_bytes().contains(&0)
-        && !store::RESERVED.iter().any(|reserved| name == *reserved);
+    let usable =
+        matches!(resource::check_name(name.as_encoded_bytes()), Ok(()) | Err(BadName::Reserved))
+            && !store::RESERVED.iter().any(|reserved| name == *reserved);
     if usable { name } else { "resource".into() }
 }
 
@@ -114,7 +116,7 @@ fn pins(resource: &v1::LocalResource, url: &Url) -> Result<Pins, Failure> {
         return Ok(pins);
     }
     // An upload is its content, and has no time.
-    let content = url.path().split('/').nth(1).unwrap_or_default().parse()?;
+    let content = resource::upload_in(url.as_str()).unwrap_or_default().parse()?;
     pins.check_sha256(content)?;
     Ok(Pins { modified: None, sha256: Some(content), ..pins })
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::parts::Shipped;
+use crate::cbor;
 
 const VERSION: u32 = 1;
 
@@ -27,14 +28,13 @@ impl Ledger {
     }
 
     pub fn load(path: &Path) -> Option<Self> {
-        let ledger: Self = ciborium::from_reader(&fs::read(path).ok()?[..]).ok()?;
+        let ledger: Self = cbor::decode(&fs::read(path).ok()?).ok()?;
         (ledger.version == VERSION).then_some(ledger)
     }
 
     /// It is not synced: after a power cut, the container's journal or expiry stands in for it.
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let (mut bytes, draft) = (Vec::new(), path.with_extension("draft"));
-        ciborium::into_writer(self, &mut bytes).map_err(io::Error::other)?;
+        let (bytes, draft) = (cbor::encode(self)?, path.with_extension("draft"));
         let saved = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
         saved.inspect_err(|_| drop(fs::remove_file(&draft)))
     }

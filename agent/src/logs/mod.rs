@@ -13,7 +13,7 @@ mod sweep;
 use std::{
     collections::{HashMap, hash_map::Entry},
     io::ErrorKind,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -30,8 +30,8 @@ use tokio::{
 use crate::{
     depot::Depot,
     dirs::{Disk, Disks},
-    localize::Shares,
     tenant_files::TenantFiles,
+    threads::{Shares, lock},
 };
 
 /// For each user. Each holds a part in memory, plain and compressed.
@@ -70,10 +70,6 @@ impl Drop for Claim {
     fn drop(&mut self) {
         lock(&self.held).remove(&self.tracked.shelf.container);
     }
-}
-
-fn lock(held: &Held) -> MutexGuard<'_, HashMap<ContainerId, Arc<Tracked>>> {
-    held.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Where an ended container's logs stand.

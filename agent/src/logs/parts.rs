@@ -12,9 +12,8 @@ use std::{
 use heddle_proto::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::task::spawn_blocking;
 
-use crate::depot::COMPRESSION;
+use crate::{depot::COMPRESSION, threads::blocking};
 
 const PART: u64 = if cfg!(test) { 8 } else { 4 << 20 };
 
@@ -70,7 +69,7 @@ impl<'a> Pass<'a> {
         while let Some(index) = self.index {
             let (file, offset) = (Arc::clone(&self.file), index as u64 * PART);
             let (most, stored) = (PART.min(self.mark.size - offset), sums.get(index).copied());
-            let (length, change) = spawn_blocking(move || {
+            let (length, change) = blocking(move || {
                 let data = read(&file, offset, most)?;
                 let sum = checksum(&data);
                 let same = stored.map_or(data.is_empty(), |stored| stored == Some(sum));

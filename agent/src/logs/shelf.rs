@@ -13,12 +13,12 @@ use std::{
 };
 
 use heddle_proto::{Bytes, ContainerId, Timestamp, UserName, v1::OutputStream};
-use tokio::task::spawn_blocking;
 
 use super::{ledger::Ledger, parts::Mark};
 use crate::{
     dirs::{self, Disk, Disks},
     tenant_files::{Entry, Kind, Root, TenantFiles, Walk},
+    threads::blocking,
 };
 
 const STREAMS: [(&[u8], OutputStream); 2] =
@@ -93,7 +93,7 @@ impl Shelf {
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let shelf = Arc::clone(self);
-        spawn_blocking(move || work(&shelf)).await?
+        blocking(move || work(&shelf)).await?
     }
 
     pub async fn ledger(self: &Arc<Self>) -> Option<Ledger> {

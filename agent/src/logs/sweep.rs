@@ -10,13 +10,10 @@ use std::{
 };
 
 use heddle_proto::{ContainerId, Timestamp, daemon::Dir};
-use tokio::{
-    task::spawn_blocking,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{Fate, Logs};
-use crate::dirs::Disk;
+use crate::{dirs::Disk, threads::blocking};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
@@ -42,7 +39,7 @@ async fn sweep(logs: &Logs, orphans_too: bool) -> bool {
     let mut owing = false;
     for index in 0..logs.disks.logs.len() {
         let disks = Arc::clone(&logs.disks);
-        let found = spawn_blocking(move || containers(&disks.logs[index])).await;
+        let found = blocking(move || containers(&disks.logs[index])).await;
         for (container, touched) in found.unwrap_or_default() {
             if logs.tracked(container).is_some() {
                 continue;

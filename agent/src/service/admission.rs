@@ -35,8 +35,6 @@ enum Flaw {
     OtherKind,
     #[error("the token names another {0}")]
     Mismatch(&'static str),
-    #[error("the token is too old to be told from one that has been used")]
-    Forgotten,
 }
 
 /// When the launch's token expires, if it allows this very launch.
@@ -89,14 +87,16 @@ impl Admission {
             return;
         }
         let now = Timestamp::now();
-        let verdict = check(&launch, &node.name, &self.keys, now).and_then(|expires| {
-            if self.spent.has_forgotten(expires) { Err(Flaw::Forgotten) } else { Ok(expires) }
-        });
+        let verdict = check(&launch, &node.name, &self.keys, now);
+        // Once the clock has been set back, new tokens look as old as those that are forgotten.
+        let is_recent = verdict.as_ref().is_ok_and(|&expires| !self.spent.has_forgotten(expires));
         let is_replay = match self.spent.used(container) {
             Use::Certain => true,
-            Use::Never if verdict.is_ok() => false,
+            Use::Never if is_recent => false,
             // The audit files know, and may take their time over these rare cases.
-            Use::Never | Use::Perhaps => has_ended(node, container).await,
+            Use::Never | Use::Perhaps => {
+                node.on_disk(move |state| Archive::new(&state.at(".")).holds(container)).await
+            }
         };
         if is_replay {
             return tracing::warn!(target: "audit", %container, "refused to start {container} a second time");
@@ -137,14 +137,6 @@ impl Admission {
             tracing::error!(%container, "cannot note that its token is used: {error}");
         }
     }
-}
-
-async fn has_ended(node: &Arc<Node>, container: ContainerId) -> bool {
-    node.on_disk(move |state| {
-        let records = Archive::new(&state.at(".")).of_application(container.application);
-        records.is_ok_and(|all| all.iter().any(|sealed| sealed.record.container == container))
-    })
-    .await
 }
 
 #[cfg(test)]

@@ -1,10 +1,8 @@
 //! Keeps a scheduler that has been replaced from commanding this node.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    path::Path,
-};
+use std::{fs, io, path::Path};
+
+use heddle_proto::trust::pem;
 
 /// A store changes only with a restore or a new cluster.
 const STORES: usize = 16;
@@ -33,11 +31,7 @@ impl Fence {
     pub fn save(&self, file: &Path) -> io::Result<()> {
         let text: String =
             self.0.iter().map(|(store, epoch)| format!("{store} {epoch}\n")).collect();
-        let draft = file.with_extension("new");
-        let mut written = File::create(&draft)?;
-        written.write_all(text.as_bytes())?;
-        written.sync_data()?;
-        fs::rename(draft, file)
+        pem::write(file, &text, 0o600)
     }
 
     /// The fence that holds once this scheduler has been obeyed.

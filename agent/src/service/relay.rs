@@ -22,7 +22,6 @@ use nix::unistd::{Uid, User};
 use tokio::{
     net::{UnixListener, UnixStream},
     sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot},
-    task::spawn_blocking,
     time::sleep,
 };
 use tonic::{
@@ -32,7 +31,10 @@ use tonic::{
 };
 use tower::{ServiceExt, service_fn};
 
-use crate::uplink::{Contact, Uplink};
+use crate::{
+    threads::blocking,
+    uplink::{Contact, Uplink},
+};
 
 const CONNECTIONS: usize = 1024;
 const CONNECTIONS_PER_USER: usize = 64;
@@ -196,7 +198,7 @@ fn vouch(headers: &mut HeaderMap, name: Option<&str>, peer: Peer) -> Result<(), 
 /// A uid without an account goes by its number.
 async fn account_name(uid: u32) -> Result<String, Status> {
     let turn = LOOK_UPS.acquire().await;
-    let found = spawn_blocking(move || {
+    let found = blocking(move || {
         let _turn = turn;
         User::from_uid(Uid::from_raw(uid))
     });

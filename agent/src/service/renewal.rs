@@ -7,12 +7,12 @@ use heddle_proto::{
     trust::{self, Certificate, pem},
     v1::{self, enrollment_client::EnrollmentClient},
 };
-use tokio::{
-    task::spawn_blocking,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
-use crate::uplink::{IdentityFiles, Uplink};
+use crate::{
+    threads::blocking,
+    uplink::{IdentityFiles, Uplink},
+};
 
 /// The file may be replaced, and the clock set, while we wait.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -70,5 +70,5 @@ async fn on_files<T: Send + 'static>(
     work: impl FnOnce(IdentityFiles) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let files = uplink.identity.clone();
-    spawn_blocking(|| work(files)).await?
+    blocking(|| work(files)).await?
 }

@@ -15,7 +15,7 @@ use heddle_proto::{
 };
 use tokio::{
     sync::{OnceCell, Semaphore, broadcast, watch},
-    task::{JoinSet, spawn_blocking},
+    task::JoinSet,
     time::{sleep, timeout},
 };
 use tonic::{Code, Status, transport::Channel};
@@ -27,7 +27,10 @@ use super::{
     sites::{Site, Table},
     store::Store,
 };
-use crate::{localize::lock, uplink::Uplink};
+use crate::{
+    threads::{blocking, lock},
+    uplink::Uplink,
+};
 
 const VISITS_PER_ERRAND: usize = 4;
 const VISITS_PER_NODE: usize = 32;
@@ -232,7 +235,7 @@ async fn on_disk(
     work: impl FnOnce(&mut Delivery) -> Result<(), Trouble> + Send + 'static,
 ) -> Result<(), Trouble> {
     let delivery = Arc::clone(delivery);
-    spawn_blocking(move || work(&mut lock(&delivery))).await.map_err(io::Error::other)?
+    blocking(move || work(&mut lock(&delivery))).await.map_err(io::Error::other)?
 }
 
 async fn any_change(tables: &mut [watch::Receiver<Table>]) {

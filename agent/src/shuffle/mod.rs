@@ -45,9 +45,9 @@ use crate::{
     auxiliary::Service,
     dirs::{Disk, Disks},
     error::{Context, OsResult},
-    localize::{Shares, Workers, lock},
     parcel::Consignment,
     tenant_files::Listing,
+    threads::{Shares, Workers, blocking, lock},
     uplink::Uplink,
 };
 
@@ -121,7 +121,11 @@ impl Shuffle {
         let turn = self.sealers.turn(user).await;
         let (listing, store) = (listing.await?, Arc::clone(&self.store));
         let seal = move || (store.seal(disk, &consignment, listing), turn).0;
-        self.workers.handle.spawn_blocking(seal).await.map_err(|error| error.to_string())?
+        let sealing = {
+            let _workers = self.workers.handle.enter();
+            blocking(seal)
+        };
+        sealing.await.map_err(|error| error.to_string())?
     }
 
     /// Where the partitions that come by `wire` are. A node follows each vertex once.

@@ -16,8 +16,10 @@ use heddle_proto::{
     v1::{self, partition_piece::End},
 };
 
+use tokio::runtime::Handle;
+
 use super::{Want, store::DAMAGED};
-use crate::localize::lock;
+use crate::threads::{in_background, lock};
 
 /// Why this node cannot take a task's inputs.
 #[derive(Debug, thiserror::Error)]
@@ -90,11 +92,9 @@ impl Nest {
 
 impl Drop for Nest {
     fn drop(&mut self) {
-        if let (true, false, Ok(runtime)) =
-            (self.is_made(), self.is_kept.load(Relaxed), tokio::runtime::Handle::try_current())
-        {
+        if self.is_made() && !self.is_kept.load(Relaxed) && Handle::try_current().is_ok() {
             let path = std::mem::take(&mut self.path);
-            runtime.spawn_blocking(|| fs::remove_dir_all(path));
+            in_background(|| fs::remove_dir_all(path));
         }
     }
 }

@@ -6,7 +6,6 @@ use heddle_proto::v1::{self, shuffle_server::ShuffleServer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Semaphore, mpsc},
-    task::spawn_blocking,
 };
 use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 use tonic::{
@@ -15,6 +14,7 @@ use tonic::{
 };
 
 use super::store::{Reading, Store};
+use crate::threads::blocking;
 
 /// How many reads of the disks are under way at once. A caller that is slow holds none of them.
 const READERS: usize = 16;
@@ -67,7 +67,7 @@ async fn answer(
     while !reading.is_done() {
         let (room, _turn) = (caller.reserve().await.ok()?, readers.acquire().await.ok()?);
         let next;
-        (next, reading) = spawn_blocking(move || (reading.next(), reading)).await.ok()?;
+        (next, reading) = blocking(move || (reading.next(), reading)).await.ok()?;
         room.send(Ok(next?));
     }
     Some(())

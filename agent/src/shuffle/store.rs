@@ -20,9 +20,9 @@ use tonic::Status;
 
 use crate::{
     dirs::{self, Disk, Disks},
-    localize::lock,
     parcel::{self, Consignment, Reader, Writer},
     tenant_files::{Entry, Kind},
+    threads::{in_background, lock},
 };
 
 /// The most partitions in one request.
@@ -112,7 +112,7 @@ impl Store {
             Some(holding) => holding.fresh_until = Some(now + Duration::from_secs(1)),
             None => return,
         }
-        tokio::task::spawn_blocking(move || {
+        in_background(move || {
             let folders = store.disks.local.iter().map(|disk| disk.at(dirs::parcels(owner)));
             let files = folders.flat_map(fs::read_dir).flatten().flatten();
             let size = Bytes(files.flat_map(|file| file.metadata()).map(|it| it.len()).sum());

@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::{errno::Errno, sched::CloneFlags, unistd::Pid};
+use procfs::process::{MMPermissions, MMapPath};
 
 use super::filter;
 
@@ -147,6 +148,22 @@ pub fn trim_heap() {
     // SAFETY: the call has no preconditions.
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+/// Unmaps the code and constants that have been used so far. Whatever is used again comes back from
+/// the page cache.
+pub fn shed_clean_pages() {
+    let maps = procfs::process::Process::myself().and_then(|myself| myself.smaps());
+    for map in maps.into_iter().flatten() {
+        let is_constant = !map.perms.intersects(MMPermissions::WRITE | MMPermissions::SHARED);
+        // The loader makes what it has relocated read-only.
+        let is_untouched = map.extension.map.get("Anonymous") == Some(&0);
+        if is_constant && is_untouched && matches!(map.pathname, MMapPath::Path(_)) {
+            let (start, end) = map.address;
+            // SAFETY: each of these pages is the file's own, so it reads the same afterwards.
+            unsafe { libc::madvise(start as _, (end - start) as _, libc::MADV_DONTNEED) };
+        }
     }
 }
 

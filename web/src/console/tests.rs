@@ -119,6 +119,26 @@ fn an_attempt_is_drawn_once_with_its_vertex_its_kind_and_what_became_of_it() {
     assert!(table.contains(r#"data-key="count[1] 1 output_lost""#), "{table}");
 }
 
+#[test]
+fn an_attempt_under_way_is_drawn_from_the_end_of_the_one_ahead() {
+    let live = |container: &str, assigned_micros| v1::ContainerStatus {
+        container: container.into(),
+        started_micros: 100,
+        assigned_micros,
+        activity: "on task 7".into(),
+        ..Default::default()
+    };
+    let id = Some(v1::AttemptId::default());
+    let end = v1::TaskEnd { id, started_micros: 110, ended_micros: 175, ..Default::default() };
+    let ahead = v1::TaskResult { container: "busy".into(), end: Some(end), ..Default::default() };
+    let job = v1::Application::default();
+    let mut timeline = Timeline::new(&[], &[live("busy", 105), live("idle", 0)], Timestamp(200));
+    timeline.add(&job, &[ahead]);
+    let drawn = timeline.draw(&Asked::default()).unwrap().0;
+    assert_eq!(drawn.matches("attempt warn").count(), 1, "{drawn}");
+    assert!(drawn.contains(r#"x="75.00%" width="25.00%" height="18"><title>on task 7"#), "{drawn}");
+}
+
 fn graph(vertices: usize, edges: &[(usize, usize)]) -> String {
     let vertices = (0..vertices).map(|it| Vertex { name: it.to_string(), ..Default::default() });
     let edge = |(from, to): &(usize, usize)| Edge {

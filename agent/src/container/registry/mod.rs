@@ -4,7 +4,7 @@ mod traffic;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use heddle_proto::{
@@ -17,11 +17,14 @@ use tokio::sync::{Notify, broadcast, mpsc, watch};
 use self::traffic::Traffic;
 pub use self::traffic::{Inlet, split};
 use super::live_use::Sighting;
-use crate::ipc::{
-    executor::{CgroupId, Limits},
-    journal::Plan,
-    keeper::{Decision, InputProgress, Order},
-    tasks::Session,
+use crate::{
+    ipc::{
+        executor::{CgroupId, Limits},
+        journal::Plan,
+        keeper::{Decision, InputProgress, Order},
+        tasks::Session,
+    },
+    threads::lock,
 };
 
 type Statuses = HashMap<ContainerId, v1::ContainerStatus>;
@@ -91,7 +94,7 @@ impl Default for Registry {
 
 impl Registry {
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.table)
     }
 
     /// `None` if the container is here already.

@@ -26,8 +26,8 @@ use crate::{
         keeper::{Decision, Unstarted},
         tasks::{Inputs, Job},
     },
-    localize::lock,
     shuffle::{Errand, Nest, Sites, Trouble, Want},
+    threads::{in_background, lock},
 };
 
 /// Tasks are fetched for together while they need no more partitions than this in all.
@@ -237,9 +237,7 @@ impl<'a> Pantry<'a> {
 
 fn remove(folders: Vec<PathBuf>) {
     if !folders.is_empty() {
-        tokio::task::spawn_blocking(|| {
-            folders.into_iter().for_each(|it| _ = fs::remove_dir_all(it))
-        });
+        in_background(|| folders.into_iter().for_each(|it| _ = fs::remove_dir_all(it)));
     }
 }
 

@@ -9,7 +9,7 @@ mod wiring;
 
 use std::{ffi::OsString, future, os::unix::ffi::OsStringExt, sync::Arc};
 
-use heddle_proto::{Cause, Span, text, v1};
+use heddle_proto::{Span, text, v1};
 pub use reports::{expire_reports, last_reports};
 use tokio::sync::watch;
 
@@ -20,7 +20,7 @@ pub(super) use self::{
 use super::{Node, program, registry::Inlet, resources, seat::Seat};
 use crate::ipc::{
     journal::Plan,
-    keeper::{Decision, Order, Program, Refusal, Unstarted},
+    keeper::{Order, Program, Refusal, Unstarted},
     tasks::{Batch, Bulk, Inline, Job, News, Task},
 };
 
@@ -168,7 +168,7 @@ impl<'a> Feeder<'a> {
             let attempt_id = v1::AttemptId { job: assign.job.clone(), index, attempt };
             let added = match (&setback, named) {
                 (Some(setback), _) => Err(setback.clone()),
-                (_, Err(fault)) => Err(Decision::by_agent(Cause::LocalizationFailed, fault).into()),
+                (_, Err(fault)) => Err(fault.into()),
                 _ if local_resources.is_empty() => Ok(Vec::new()),
                 _ => Box::pin(self.staging.for_task(&attempt_id, &local_resources, spec)).await,
             };

@@ -9,10 +9,10 @@ use std::{
     fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
-use heddle_proto::{Cause, text, v1};
+use heddle_proto::v1;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -20,12 +20,9 @@ use crate::{
     container::{Node, resources, seat::Seat},
     dirs,
     error::{Context, OsError, shown},
-    ipc::{
-        journal::Plan,
-        keeper::{Decision, Unstarted},
-        tasks::Added,
-    },
+    ipc::{journal::Plan, keeper::Unstarted, tasks::Added},
     localize::Request,
+    threads::{in_background, lock},
 };
 
 pub struct Staging<'a> {
@@ -45,10 +42,6 @@ impl<'a> Staging<'a> {
         Self { node, plan, seat, filled: Mutex::default() }
     }
 
-    fn filled(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.filled.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn seat(&self) -> Result<Seat, OsError> {
         self.seat.ok_or_else(|| OsError::new("prepare a task", "its node no longer uses its disk"))
     }
@@ -59,7 +52,7 @@ impl<'a> Staging<'a> {
         resource: &v1::LocalResource,
         spec: &v1::ContainerSpec,
     ) -> Result<Added, Unstarted> {
-        resources::check_names([&resource.name].into_iter()).map_err(failed)?;
+        resources::check_names([&resource.name])?;
         let resources = std::slice::from_ref(resource);
         Ok(self.fill(folder_for(resource), resources, spec).await?.remove(0))
     }
@@ -75,11 +68,11 @@ impl<'a> Staging<'a> {
     }
 
     pub fn release(&self, task: &v1::AttemptId) {
-        let mut filled = self.filled();
+        let mut filled = lock(&self.filled);
         let folder = (!filled.is_empty()).then(|| folder_for(task));
         if let Some((folder, seat)) = folder.and_then(|it| filled.take(&it)).zip(self.seat) {
             let path = top(self.node, self.plan, seat).join(folder);
-            tokio::task::spawn_blocking(move || fs::remove_dir_all(path));
+            in_background(move || fs::remove_dir_all(path));
         }
     }
 
@@ -91,11 +84,11 @@ impl<'a> Staging<'a> {
     ) -> Result<Vec<Added>, Unstarted> {
         let (Self { node, plan, .. }, seat) = (self, self.seat()?);
         let names = resources.iter().map(|resource| OsStr::from_bytes(&resource.name));
-        if !self.filled().contains(&folder) {
+        if !lock(&self.filled).contains(&folder) {
             let (container, user) = (plan.container, plan.user.clone());
             let credentials = &spec.credentials;
             let request = Request { container, user, disk: seat.local, resources, credentials };
-            let leases = node.cache.acquire(request, drop).await.map_err(failed)?;
+            let leases = node.cache.acquire(request, drop).await.map_err(resources::failed)?;
             for (name, lease) in names.clone().zip(leases) {
                 let place = lease.place();
                 let entry = place.directory(&plan.user, container.application).join(place.name);
@@ -104,16 +97,11 @@ impl<'a> Staging<'a> {
                 let copied = node.on_disk(move |_| copy(&from, &top, &to).map(|()| drop(lease)));
                 copied.await.doing(format_args!("add {} to the container", shown(name)))?;
             }
-            self.filled().insert(folder.clone());
+            lock(&self.filled).insert(folder.clone());
         }
         let inside = top_inside(node, plan, seat).join(folder);
         Ok(names.map(|name| Added { name: name.to_owned(), path: inside.join(name) }).collect())
     }
-}
-
-fn failed(reason: impl ToString) -> Decision {
-    let reason = text::line(&text::shorten(&reason.to_string(), 2000));
-    Decision::by_agent(Cause::LocalizationFailed, reason)
 }
 
 pub fn top(node: &Node, plan: &Plan, seat: Seat) -> PathBuf {

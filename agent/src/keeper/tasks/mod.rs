@@ -52,7 +52,6 @@ pub struct Series<'a> {
     /// A recall that is still to be answered.
     recalled: Option<Session>,
     last_job: Option<Rc<Job>>,
-    born: Timestamp,
     /// When its last task ended.
     idle_since: Option<Timestamp>,
     /// Of all its tasks.
@@ -82,7 +81,6 @@ impl<'a> Series<'a> {
             ending: None,
             recalled: None,
             last_job: None,
-            born: Timestamp::now(),
             idle_since: None,
             peak: Bytes(0),
         };
@@ -196,7 +194,7 @@ impl<'a> Series<'a> {
             // The record is then of the container's whole life, and of no task in particular.
             ward.witness.recall_all();
             ward.gauge.note(self.peak);
-            ward.outcome.timeline.started = Some(self.born);
+            ward.started = ward.localized;
         }
         let mut outcome = ward.conclude();
         if is_between && self.worker.is_none() {

@@ -80,7 +80,7 @@ impl Series<'_> {
     }
 
     fn start(&mut self, ward: &mut Ward) {
-        let Some(Turn { job, task, pulse, stage, end, .. }) = &mut self.turn else { return };
+        let Some(Turn { job, task, pulse, stage, .. }) = &mut self.turn else { return };
         let last = self.last_job.replace(Rc::clone(job));
         let furnished = match task.setback.take() {
             Some(setback) => Err(*setback),
@@ -90,7 +90,7 @@ impl Series<'_> {
         };
         ward.begin_task();
         ward.set_timeout(job.timeout);
-        (*stage, end.started_micros) = (Stage::Running, Timestamp::now().0);
+        *stage = Stage::Running;
         let started = furnished.and_then(|files| match &mut self.worker {
             Some(worker) => {
                 Ok(worker.assign(job, last.as_deref(), task, &files, &self.premises.secrets)?)
@@ -183,6 +183,9 @@ impl Series<'_> {
             return;
         };
         *pulse = None;
+        if *stage == Stage::Running {
+            end.started_micros = ward.started.time().0;
+        }
         let usage = ward.usage();
         if seems_well && usage.is_condemned && !ward.is_empty() {
             // The worker is being killed for what this task did.

@@ -5,17 +5,19 @@ use std::{
     time::Duration,
 };
 
-use heddle_proto::{text, v1};
+use heddle_proto::{resource::upload_in, text, v1};
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{Cache, Inner, Lease, flight::Lookup};
-use crate::localize::{
-    error::{Failure, LocalizeError},
-    integrity::Version,
-    order::{Order, Request},
-    source::credentials::redact,
-    transfer::Transfer,
-    workers::{blocking, lock},
+use crate::{
+    localize::{
+        error::{Failure, LocalizeError},
+        integrity::Version,
+        order::{Order, Request},
+        source::credentials::redact,
+        transfer::Transfer,
+    },
+    threads::{blocking, lock},
 };
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
@@ -66,7 +68,7 @@ impl Cache {
 
 /// An upload's URL is Heddle's own, and means nothing to whoever gave a path.
 fn title(resource: &v1::LocalResource) -> String {
-    if resource.url.starts_with("upload:") {
+    if upload_in(&resource.url).is_some() {
         text::line(&String::from_utf8_lossy(&resource.name))
     } else {
         redact(&resource.url)
@@ -96,7 +98,7 @@ impl Inner {
     }
 
     async fn check(self: &Arc<Self>, order: &Arc<Order>) -> Result<Version, Failure> {
-        let _turn = self.checks.turn(&order.origin.user).await?;
+        let _turn = self.checks.turn(&order.origin.user).await;
         let version = self.sources.check(&order.origin).await?;
         order.pins.admit(&version)?;
         self.limits.admit(version.size.unwrap_or(0), 0)?;
@@ -112,7 +114,7 @@ impl Inner {
         let mut turn = None;
         loop {
             match self.look_up(order, version, turn.take()) {
-                Lookup::Missing => turn = Some(self.downloads.turn(&order.origin.user).await?),
+                Lookup::Missing => turn = Some(self.downloads.turn(&order.origin.user).await),
                 Lookup::Coming(seat) => {
                     *lock(gauge) =
                         Some((Arc::clone(&seat.transfer), version.size.or(order.pins.size)));

@@ -6,16 +6,18 @@ use heddle_proto::Timestamp;
 use tokio::time::sleep;
 
 use super::{Inner, Lease};
-use crate::localize::{
-    error::Failure,
-    integrity::{Checked, Pins, Version},
-    order::Order,
-    pipe::stage,
-    source::{Opened, credentials::redact},
-    store::{Record, Slot},
-    transfer::Transfer,
-    unpack::Tree,
-    workers::blocking,
+use crate::{
+    localize::{
+        error::Failure,
+        integrity::{Checked, Pins, Version},
+        order::Order,
+        pipe::stage,
+        source::{Opened, credentials::redact},
+        store::{Record, Slot},
+        transfer::Transfer,
+        unpack::Tree,
+    },
+    threads::blocking,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -102,8 +104,8 @@ fn fill(
             let bytes = Checked::new(bytes, pins, tree.limits().size, Arc::clone(transfer));
             match pins.sha256 {
                 // Hashing is as much work as unpacking, so it gets a thread of its own.
-                Some(_) => order.format.unpack(stage(bytes)?, &mut tree),
-                None => order.format.unpack(bytes, &mut tree),
+                Some(_) => order.format.unpack(Box::new(stage(bytes)?), &mut tree),
+                None => order.format.unpack(Box::new(bytes), &mut tree),
             }
         }
     }?;

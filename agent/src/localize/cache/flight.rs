@@ -13,13 +13,15 @@ use heddle_proto::ApplicationId;
 use tokio::{sync::watch, time::sleep};
 
 use super::{Inner, Lease};
-use crate::localize::{
-    error::Failure,
-    integrity::{Hash, Version},
-    ledger::Key,
-    order::Order,
-    transfer::Transfer,
-    workers::{Turn, lock},
+use crate::{
+    localize::{
+        error::Failure,
+        integrity::{Hash, Version},
+        ledger::Key,
+        order::Order,
+        transfer::Transfer,
+    },
+    threads::{Turn, lock},
 };
 
 /// How long a download goes on with nobody waiting, in case its job is started again.

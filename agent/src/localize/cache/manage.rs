@@ -1,6 +1,6 @@
 //! `heddle cache list`, `evict` and `verify`.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use heddle_proto::{
     UserName,
@@ -43,7 +43,7 @@ impl Inner {
             }
             CacheAction::Verify => {
                 let _turn = match command.user.parse::<UserName>() {
-                    Ok(user) => self.verifications.turn(&user).await.ok(),
+                    Ok(user) => Some(self.verifications.turn(&user).await),
                     Err(_) => None,
                 };
                 each(&self.stock, entries(&rows), |stock, entry| stock.verify(entry, &mut |_| {}))
@@ -60,10 +60,12 @@ impl Inner {
                 || owner.user().map_or(listing, |user| user.as_str() == command.user)
         };
         let ledger = self.stock.ledger();
-        let chosen = ledger.iter().filter(|(number, account)| {
-            may_reach(&account.owner) && (command.ids.is_empty() || command.ids.contains(number))
-        });
-        chosen.map(|(_, account)| (Arc::clone(&account.item), self.describe(account))).collect()
+        let chosen: Vec<_> = match BTreeSet::from_iter(&command.ids) {
+            ids if ids.is_empty() => ledger.iter().map(|(_, account)| account).collect(),
+            ids => ids.into_iter().filter_map(|&number| ledger.get(number)).collect(),
+        };
+        let reached = chosen.into_iter().filter(|account| may_reach(&account.owner));
+        reached.map(|account| (Arc::clone(&account.item), self.describe(account))).collect()
     }
 
     fn describe(&self, account: &Account<Arc<Entry>>) -> v1::CacheEntry {

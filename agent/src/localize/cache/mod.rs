@@ -25,7 +25,6 @@ use super::{
     source::Sources,
     store::{Slot, Store},
     unpack::Limits,
-    workers::{Shares, Workers},
 };
 use crate::{
     depot::Depot,
@@ -34,6 +33,7 @@ use crate::{
     health::Health,
     ipc::executor::{Place, Scope},
     tenant_files::TenantFiles,
+    threads::{Shares, Workers},
 };
 
 const CHECKS_PER_USER: usize = 16;

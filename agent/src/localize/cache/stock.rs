@@ -17,8 +17,8 @@ use crate::{
         integrity::Hash,
         ledger::{Account, Key, Ledger, Number, Owner},
         store::{Found, Record, Slot, Store},
-        workers::lock,
     },
+    threads::lock,
 };
 
 /// As in YARN.

@@ -10,9 +10,9 @@ use heddle_proto::{Bytes, Timestamp};
 use tokio::time::sleep;
 
 use super::stock::{Entry, Stock};
-use crate::localize::{
-    config::CacheSettings,
-    workers::{blocking, lock},
+use crate::{
+    localize::config::CacheSettings,
+    threads::{blocking, lock},
 };
 
 /// How often times of use are written down, and entries that are due are scrubbed.

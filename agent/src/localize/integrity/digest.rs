@@ -20,7 +20,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, readlinkat, stata
 use serde::{Deserialize, Serialize};
 
 use super::Hash;
-use crate::localize::{error::shown, pipe::CHUNK};
+use crate::{error::shown, localize::pipe::CHUNK};
 
 const BLOCK: u64 = 4096;
 

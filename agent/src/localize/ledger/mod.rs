@@ -44,6 +44,7 @@ pub struct Ledger<T> {
     pooled: Bytes,
     accounts: BTreeMap<Number, Account<T>>,
     offered: HashMap<Key, Number>,
+    by_application: BTreeSet<(ApplicationId, Number)>,
     /// The unused entries that may go, in the order in which they do: the withdrawn (`None`), then
     /// the pooled by their last use.
     idle: BTreeSet<(Option<Timestamp>, Number)>,
@@ -94,8 +95,8 @@ impl<T> Account<T> {
 
 impl<T> Ledger<T> {
     pub fn new(target: Bytes) -> Self {
-        let (accounts, offered, idle) = Default::default();
-        Self { target, pooled: Bytes(0), accounts, offered, idle }
+        let (accounts, offered, by_application, idle) = Default::default();
+        Self { target, pooled: Bytes(0), accounts, offered, by_application, idle }
     }
 
     pub fn pooled(&self) -> Bytes {
@@ -126,6 +127,7 @@ impl<T> Ledger<T> {
         }
         self.pooled = self.pooled + account.pooled_size();
         self.idle.extend(account.rank().map(|rank| (rank, number)));
+        self.by_application.extend(account.owner.application().map(|id| (id, number)));
         self.accounts.insert(number, account);
     }
 
@@ -166,9 +168,8 @@ impl<T> Ledger<T> {
     }
 
     pub fn forget(&mut self, application: ApplicationId) {
-        let its_own =
-            self.iter().filter(|(_, entry)| entry.owner.application() == Some(application));
-        for number in its_own.map(|(number, _)| number).collect::<Vec<_>>() {
+        let its_own = self.by_application.range((application, 0)..=(application, Number::MAX));
+        for (_, number) in its_own.copied().collect::<Vec<_>>() {
             self.remove(number);
         }
     }
@@ -177,6 +178,9 @@ impl<T> Ledger<T> {
         self.withdraw(number);
         let account = self.accounts.remove(&number)?;
         self.idle.remove(&(None, number));
+        if let Some(application) = account.owner.application() {
+            self.by_application.remove(&(application, number));
+        }
         self.pooled = self.pooled.saturating_sub(account.pooled_size());
         Some(account.item)
     }

@@ -145,6 +145,7 @@ proptest! {
                 Step::Clean => prop_assert_eq!(surplus(&mut ledger), clean(&mut model, target)),
             }
             prop_assert!(ledger.iter().map(|(number, _)| number).eq(model.iter().map(|entry| entry.number)));
+            prop_assert_eq!(ledger.by_application.len(), model.iter().filter(|entry| entry.key % 3 == 2).count());
             for (index, wanted) in (0..9).flat_map(|index| [(index, 0), (index, 1)]) {
                 let expected = model.iter().find(|entry| (entry.key, entry.version) == (index, Some(wanted)));
                 prop_assert_eq!(ledger.find(&key(index), version(wanted)), expected.map(|entry| entry.number));

@@ -11,14 +11,15 @@ use heddle_proto::Timestamp;
 
 use super::{Opened, Origin};
 use crate::{
+    error::shown,
     localize::{
-        error::{Failure, shown},
+        error::Failure,
         integrity::{Hasher, Version},
         transfer::Transfer,
         unpack::{Body, Limits, Member, Tree},
-        workers::blocking,
     },
     tenant_files::{Entry, Kind, Listing, Root, TenantFiles, Walk},
+    threads::blocking,
 };
 
 /// A directory whose listing has begun.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use heddle_proto::Span;
+use heddle_proto::{Span, resource};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
@@ -21,7 +21,7 @@ pub async fn pour(
     patience: Span,
     to: &Inlet,
 ) -> Result<(), Failure> {
-    let sha256 = origin.url.path().split('/').nth(1).unwrap_or_default();
+    let sha256 = resource::upload_in(origin.url.as_str()).unwrap_or_default();
     let open = async {
         loop {
             match depot.download(origin.container, sha256).await {

@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use rustix::io::Errno;
 
-use crate::localize::error::{Failure, shown};
+use crate::{error::shown, localize::error::Failure};
 
 /// A failure that does not know yet which member it is about.
 pub enum Fault {

@@ -15,7 +15,7 @@ use std::{
 };
 
 use flate2::bufread::GzDecoder;
-use heddle_proto::v1::ResourceType;
+use heddle_proto::{resource::Packing, v1::ResourceType};
 use regex_lite::Regex;
 pub use tree::{Body, Limits, Member, Tree};
 
@@ -39,39 +39,28 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn is_archive(name: &OsStr) -> bool {
-        !matches!(Self::of(ResourceType::Archive, name, ""), Ok(Self::Plain))
-    }
-
-    /// As in YARN, the suffix decides, and an archive with an unknown one is kept as it is.
+    /// As in YARN, an archive with an unknown suffix is kept as it is.
     pub fn of(kind: ResourceType, name: &OsStr, pattern: &str) -> Result<Self, Failure> {
-        let lower = name.as_encoded_bytes().to_ascii_lowercase();
-        let is = |suffix: &str| lower.ends_with(suffix.as_bytes());
-        Ok(match kind {
-            ResourceType::Unspecified | ResourceType::File => Self::Plain,
-            ResourceType::Pattern if is(".jar") => Self::Jar(whole_name(pattern)?),
-            _ if is(".zip") || is(".jar") => Self::Zip,
-            _ if is(".tar") => Self::Tar,
-            _ if is(".tar.gz") || is(".tgz") => Self::TarGzip,
-            _ if is(".tar.zst") => Self::TarZstd,
-            _ => Self::Plain,
+        Ok(match (kind, Packing::of(name.as_encoded_bytes())) {
+            (ResourceType::Unspecified | ResourceType::File, _) | (_, None) => Self::Plain,
+            (ResourceType::Pattern, Some(Packing::Jar)) => Self::Jar(whole_name(pattern)?),
+            (_, Some(Packing::Zip | Packing::Jar)) => Self::Zip,
+            (_, Some(Packing::Tar)) => Self::Tar,
+            (_, Some(Packing::TarGzip)) => Self::TarGzip,
+            (_, Some(Packing::TarZstd)) => Self::TarZstd,
         })
     }
 
     /// Fills `tree` from `source`, which it reads to its very end, where the checks are.
-    pub fn unpack(
-        &self,
-        source: impl Read + Send + 'static,
-        tree: &mut Tree,
-    ) -> Result<(), Failure> {
+    pub fn unpack(&self, source: Box<dyn Read + Send>, tree: &mut Tree) -> Result<(), Failure> {
         let buffered = |source| BufReader::with_capacity(CHUNK, source);
         match self {
             Self::Plain => tree.add(Member::whole("".as_ref(), &mut { source })),
-            Self::Tar => tar::unpack(buffered(source), tree),
-            Self::TarGzip => tar::unpack(stage(Gzip::new(buffered(source)))?, tree),
+            Self::Tar => tar::unpack(&mut buffered(source), tree),
+            Self::TarGzip => tar::unpack(&mut stage(Gzip::new(buffered(source)))?, tree),
             Self::TarZstd => {
                 let decoder = zstd::Decoder::with_buffer(buffered(source));
-                tar::unpack(stage(decoder.map_err(Failure::reading)?)?, tree)
+                tar::unpack(&mut stage(decoder.map_err(Failure::reading)?)?, tree)
             }
             Self::Zip | Self::Jar(_) => self.unzip(source, tree),
         }

@@ -17,7 +17,7 @@ const MAX_HEADERS: u64 = 1 << 20;
 const ORDINARY_HEADERS: u64 = 8 << 10;
 const MAX_PADDING: u64 = 16 << 20;
 
-pub fn unpack(source: impl Read, tree: &mut Tree) -> Result<(), Failure> {
+pub fn unpack(source: &mut dyn Read, tree: &mut Tree) -> Result<(), Failure> {
     let (ration, ran_dry) = (Cell::new(MAX_HEADERS), Cell::new(false));
     let mut archive = Archive::new(Rationed { source, ration: &ration, ran_dry: &ran_dry });
     tree.open_root()?;

@@ -101,7 +101,7 @@ fn unpack_in(
     fs::create_dir(&base).unwrap();
     let mut tree = Tree::new(File::open(&base).unwrap(), name.as_ref(), LIMITS, Arc::default());
     Format::of(ResourceType::Pattern, name.as_ref(), pattern)?
-        .unpack(Cursor::new(bytes), &mut tree)?;
+        .unpack(Box::new(Cursor::new(bytes)), &mut tree)?;
     let digest = tree.seal()?;
     let survey =
         Survey::of(File::open(&base).unwrap().as_fd(), name.as_ref(), &mut |_| {}).unwrap();

@@ -25,11 +25,14 @@ use super::{
     cursor::{Cursor, DIRECTORY_MODE},
     fault::Fault,
 };
-use crate::localize::{
-    error::{Failure, shown},
-    integrity::{Content, Digest},
-    pipe::CHUNK,
-    transfer::Transfer,
+use crate::{
+    error::shown,
+    localize::{
+        error::Failure,
+        integrity::{Content, Digest},
+        pipe::CHUNK,
+        transfer::Transfer,
+    },
 };
 
 /// The disk is set to work on a file each time it has grown by this much.

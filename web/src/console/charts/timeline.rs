@@ -33,6 +33,8 @@ struct Lane<'a> {
     /// How it ended or stands, and the tone of that.
     state: Option<(String, &'static str)>,
     bars: Vec<Bar<'a>>,
+    /// From when it was given the task in hand until now, and what it is doing.
+    under_way: Option<(Period, String)>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,14 +73,19 @@ impl<'a> Timeline<'a> {
             let state = Some((record.cause.to_string(), parts::record_tone(record)));
             (
                 record.container.to_string(),
-                Lane { node: parts::node_of(record).into(), life, state, bars: Vec::new() },
+                Lane { node: parts::node_of(record).into(), life, state, ..Lane::default() },
             )
         });
         let live = live.iter().map(|it| {
             let life = (it.started_micros > 0)
                 .then_some(Period { from: Timestamp(it.started_micros), to: now });
             let state = Some((heddle_report::lower_case(it.state().as_str_name()), "busy"));
-            (it.container.clone(), Lane { node: it.node.clone(), life, state, bars: Vec::new() })
+            let under_way = life.filter(|_| it.assigned_micros > 0).map(|life| {
+                let from = life.from.max(Timestamp(it.assigned_micros));
+                (Period { from, ..life }, parts::words(&it.activity))
+            });
+            let lane = Lane { node: it.node.clone(), life, state, under_way, bars: Vec::new() };
+            (it.container.clone(), lane)
         });
         Self(live.chain(ended).collect())
     }
@@ -105,6 +112,10 @@ impl<'a> Timeline<'a> {
             };
             let lane = self.0.entry(run.result.container.clone()).or_default();
             lane.node.clone_from(&run.result.node);
+            // A task that was queued begins only when the one ahead of it has ended.
+            if let Some((period, _)) = &mut lane.under_way {
+                period.from = period.from.max(bar.period.to).min(period.to);
+            }
             lane.bars.push(bar);
         }
     }
@@ -113,7 +124,8 @@ impl<'a> Timeline<'a> {
         let (first, total): (usize, _) = (asked.parsed("lane")?.unwrap_or(0), self.0.len());
         let lanes: Vec<_> = self.0.into_iter().skip(first).take(LANES).collect();
         let bars = || lanes.iter().flat_map(|(_, lane)| &lane.bars).map(|bar| bar.period);
-        let has_tasks = bars().next().is_some();
+        let is_busy = lanes.iter().any(|(_, lane)| lane.under_way.is_some());
+        let has_tasks = is_busy || bars().next().is_some();
         // The containers of a long job live far beyond the attempts that one page shows.
         let is_partial = bars().count() > BARS;
         let lives = lanes.iter().filter_map(|(_, lane)| lane.life).filter(|_| !is_partial);
@@ -152,6 +164,10 @@ impl<'a> Timeline<'a> {
                                 text .label x=(left(bar.period)) dx="4" y="13" { (label) }
                             }
                         }
+                        @if let Some((period, doing)) = &lane.under_way {
+                            rect .attempt.warn x=(left(*period)) width=(width(*period))
+                                height="18" { title { (doing) } }
+                        }
                     } }
                     td {
                         @if let Some((word, tone)) = &lane.state { span .badge.(tone) { (word) } }
@@ -163,7 +179,8 @@ impl<'a> Timeline<'a> {
                 span .busy { "first in its container" } span .good { "in a reused container" }
                 span .bad { "failed" } span .taken { "killed, or its output lost" }
                 span .faint { "fetching inputs" }
-                span .track { "starting, idle or under way" }
+                span .warn { "under way" }
+                span .track { "starting or idle" }
             } }
         })
     }

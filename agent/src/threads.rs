@@ -1,8 +1,7 @@
-//! Threads for bulk transfers, and each user's share of them.
-//!
-//! Nothing that a source or a disk does can then delay the agent's decisions.
+//! Work that blocks, kept off the thread that makes the agent's decisions.
 
 use std::{
+    any::Any,
     collections::HashMap,
     io,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
@@ -14,14 +13,14 @@ use rustix::{process::setpriority_process, thread::gettid};
 use tokio::{
     runtime::{Builder, Handle},
     sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    task::{JoinError, JoinHandle},
 };
-
-use super::error::Failure;
 
 /// Shares keep users far below this. It is high so that no few of them can take every thread.
 const MAX_THREADS: usize = 4096;
 
-/// One thread for the network, and others as they are needed. They stop when this is dropped.
+/// Threads for bulk transfers: one for the network, and others as they are needed. They stop when
+/// this is dropped.
 pub struct Workers {
     pub handle: Handle,
     _stop: oneshot::Sender<()>,
@@ -63,8 +62,8 @@ impl Shares {
         Self { each, users: Mutex::default() }
     }
 
-    pub async fn turn(&self, user: &UserName) -> Result<Turn, Failure> {
-        self.of(user).acquire_owned().await.map_err(|_| Failure::Abandoned)
+    pub async fn turn(&self, user: &UserName) -> Turn {
+        self.of(user).acquire_owned().await.expect("nobody closes a share")
     }
 
     fn of(&self, user: &UserName) -> Arc<Semaphore> {
@@ -78,12 +77,25 @@ impl Shares {
     }
 }
 
-/// Call it on the workers' runtime. A decoder's panic fails one resource, and nothing else.
-pub async fn blocking<T: Send + 'static>(
+/// Starts `work` at once, on a thread of the current runtime's. It goes on if the future is dropped.
+pub fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Failure> {
-    let fault = |error| Failure::Refused(format!("the node could not deal with it: {error}"));
-    tokio::task::spawn_blocking(work).await.map_err(fault)
+) -> impl Future<Output = Result<T, JoinError>> + Send {
+    let task = spawn(Box::new(move || Box::new(work())));
+    async move { Ok(*task.await?.downcast().expect("this is the type that went in")) }
+}
+
+/// The same, where nobody waits for the outcome.
+pub fn in_background<T>(work: impl FnOnce() -> T + Send + 'static) {
+    spawn(Box::new(move || {
+        work();
+        Box::new(())
+    }));
+}
+
+/// The types are erased so that tokio's task is compiled once, and not for each caller.
+fn spawn(work: Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>) -> JoinHandle<Box<dyn Any + Send>> {
+    tokio::task::spawn_blocking(work)
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
