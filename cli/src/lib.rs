@@ -21,7 +21,7 @@ mod top;
 use std::{error::Error, process::ExitCode};
 
 use clap::{
-    Parser,
+    FromArgMatches, Parser,
     error::{ContextKind, ErrorKind},
 };
 use commands::Cli;
@@ -35,7 +35,7 @@ const KILLED: u8 = 137;
 const PIPE_CLOSED: u8 = 141;
 
 pub fn main() -> ExitCode {
-    let outcome = Cli::try_parse().map_or_else(misused, Cli::execute);
+    let outcome = parse().map_or_else(misused, Cli::execute);
     outcome.unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(console::Unwritable::is_closed_pipe) {
             return PIPE_CLOSED.into();
@@ -43,6 +43,11 @@ pub fn main() -> ExitCode {
         console::note(format_args!("{error:#}"));
         FAILED.into()
     })
+}
+
+/// At first only the command that is named has its flags built. Help and hints need them all.
+fn parse() -> Result<Cli, clap::Error> {
+    Cli::try_parse().or_else(|_| Cli::from_arg_matches(&Cli::grammar().try_get_matches()?))
 }
 
 fn misused(error: clap::Error) -> anyhow::Result<ExitCode> {
@@ -70,14 +75,11 @@ fn in_one_line(mut error: clap::Error) -> String {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
     fn every_command_is_well_formed_and_shows_examples() {
-        Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
+        for command in Cli::grammar().get_subcommands().filter(|one| one.get_name() != "help") {
             let after = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(after.contains("Examples:"), "{}", command.get_name());
         }

@@ -64,7 +64,8 @@ impl Link {
         address: &Address,
         credentials: &Credentials,
     ) -> Result<Self, DialError> {
-        let channel = address.dial_among(schedulers, &credentials.tls).await?;
+        // Every call may have to dial, and would otherwise carry room for a TLS handshake.
+        let channel = Box::pin(address.dial_among(schedulers, &credentials.tls)).await?;
         Ok(Self(Wire::new(channel, credentials.bearer.clone())))
     }
 

@@ -87,7 +87,7 @@ impl Source {
 
 fn find(archive: &Archive, target: Target) -> Result<Vec<Sealed>> {
     Ok(match target {
-        Target::Last => merged(archive, [0; 2], true).last().into_iter().collect(),
+        Target::Last => archive.newest()?.into_iter().collect(),
         Target::Application(id) => archive.of_application(id)?,
         Target::Container(id) => {
             let siblings = archive.of_application(id.application)?.into_iter();

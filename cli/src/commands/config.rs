@@ -91,7 +91,7 @@ impl Config {
             Action::Reload { daemon, control } => {
                 let needs_restart = match daemon {
                     Daemon::Agent => control.ask(control::Command::Reload)?,
-                    Daemon::Scheduler => block_on(reload_scheduler(server))?,
+                    Daemon::Scheduler => block_on(|| reload_scheduler(server))?,
                 };
                 if self.json {
                     return console::print_json(&json!({ "needs_restart": needs_restart }));

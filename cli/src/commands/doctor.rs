@@ -46,7 +46,7 @@ pub struct Doctor {
 impl Doctor {
     pub fn execute(self, server: &Server) -> Result<ExitCode> {
         if self.cluster {
-            return super::block_on(self.examine_cluster(server));
+            return super::block_on(|| self.examine_cluster(server));
         }
         self.examine_machine().map(|()| ExitCode::SUCCESS)
     }

@@ -40,10 +40,10 @@ mod wait;
 mod why;
 mod work;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, pin::Pin, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use heddle_proto::{
     Bytes,
     daemon::config::{Kind, Source},
@@ -71,7 +71,9 @@ pub struct Cli {
     server: Server,
 }
 
+// Building every command's flags would cost each start a millisecond.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     Run(run::Run),
     Map(map::Map),
@@ -110,37 +112,44 @@ enum Command {
 }
 
 impl Cli {
+    /// Every command with every flag.
+    pub fn grammar() -> clap::Command {
+        let mut whole = Self::command();
+        whole.build();
+        whole
+    }
+
     pub fn execute(self) -> Result<ExitCode> {
         let server = &self.server;
         let plain = match self.command {
-            Command::Run(run) => return block_on(run.execute(server)),
-            Command::Map(map) => return block_on(map.execute(server)),
-            Command::Submit(submit) => return block_on(submit.execute(server)),
-            Command::Wait(wait) => return block_on(wait.execute(server)),
-            Command::Logs(logs) => return block_on(logs.execute(server)),
-            Command::Fetch(fetch) => return block_on(fetch.execute(server)),
-            Command::Cache(cache) => return block_on(cache.execute(server)),
-            Command::Audit(audit) => return block_on(audit.execute(server)),
-            Command::Why(why) => block_on(why.execute(server)),
-            Command::Ps(ps) => block_on(ps.execute(server)),
-            Command::Top(top) => block_on(top.execute(server)),
-            Command::Usage(usage) => block_on(usage.execute(server)),
-            Command::Tasks(tasks) => block_on(tasks.execute(server)),
-            Command::Session(session) => block_on(session.execute(server)),
-            Command::Status(status) => block_on(status.execute(server)),
-            Command::Queues(queues) => block_on(queues.execute(server)),
-            Command::Fit(fit) => block_on(fit.execute(server)),
-            Command::Kill(kill) => block_on(kill.execute(server)),
-            Command::Ui(ui) => block_on(ui.execute(server)),
-            Command::Nodes(nodes) => block_on(nodes.execute(server)),
-            Command::Backup(backup) => block_on(backup.execute(server)),
+            Command::Run(run) => return block_on(|| run.execute(server)),
+            Command::Map(map) => return block_on(|| map.execute(server)),
+            Command::Submit(submit) => return block_on(|| submit.execute(server)),
+            Command::Wait(wait) => return block_on(|| wait.execute(server)),
+            Command::Logs(logs) => return block_on(|| logs.execute(server)),
+            Command::Fetch(fetch) => return block_on(|| fetch.execute(server)),
+            Command::Cache(cache) => return block_on(|| cache.execute(server)),
+            Command::Audit(audit) => return block_on(|| audit.execute(server)),
+            Command::Why(why) => block_on(|| why.execute(server)),
+            Command::Ps(ps) => block_on(|| ps.execute(server)),
+            Command::Top(top) => block_on(|| top.execute(server)),
+            Command::Usage(usage) => block_on(|| usage.execute(server)),
+            Command::Tasks(tasks) => block_on(|| tasks.execute(server)),
+            Command::Session(session) => block_on(|| session.execute(server)),
+            Command::Status(status) => block_on(|| status.execute(server)),
+            Command::Queues(queues) => block_on(|| queues.execute(server)),
+            Command::Fit(fit) => block_on(|| fit.execute(server)),
+            Command::Kill(kill) => block_on(|| kill.execute(server)),
+            Command::Ui(ui) => block_on(|| ui.execute(server)),
+            Command::Nodes(nodes) => block_on(|| nodes.execute(server)),
+            Command::Backup(backup) => block_on(|| backup.execute(server)),
             Command::Restore(restore) => restore.execute(),
-            Command::Local(local) => block_on(local.execute()),
-            Command::Init(init) => block_on(init.execute()),
-            Command::Invite(invite) => block_on(invite.execute(server)),
-            Command::Join(join) => block_on(join.execute()),
-            Command::Credential(credential) => block_on(credential.execute(server)),
-            Command::Revoke(revoke) => block_on(revoke.execute(server)),
+            Command::Local(local) => block_on(|| local.execute()),
+            Command::Init(init) => block_on(|| init.execute()),
+            Command::Invite(invite) => block_on(|| invite.execute(server)),
+            Command::Join(join) => block_on(|| join.execute()),
+            Command::Credential(credential) => block_on(|| credential.execute(server)),
+            Command::Revoke(revoke) => block_on(|| revoke.execute(server)),
             // These fork, or bring their own runtime.
             Command::Doctor(doctor) => return doctor.execute(server),
             Command::Config(config) => config.execute(server),
@@ -153,7 +162,10 @@ impl Cli {
     }
 }
 
-fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+/// The future is made here, or the caller's frame would be large enough for every command's at once.
+#[inline(never)]
+fn block_on<T, F: Future<Output = Result<T>>>(command: impl FnOnce() -> F) -> Result<T> {
+    let command: Pin<Box<dyn Future<Output = Result<T>> + '_>> = Box::pin(command());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A thread may be blocked for ever, reading stdin or writing stdout.

@@ -15,7 +15,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use heddle_proto::v1::{self, ResourceType};
+use heddle_proto::{
+    resource::{Packing, upload_url},
+    v1::{self, ResourceType},
+};
 pub use per_task::PerTask;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 pub use syntax::is_url;
@@ -25,8 +28,6 @@ pub use upload::Uploads;
 
 use crate::console;
 
-/// What a node unpacks.
-const SUFFIXES: [&str; 6] = [".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.zst"];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(clap::Args)]
@@ -149,17 +150,13 @@ fn describe(
 fn caveat(resource: &v1::LocalResource, has_pattern: bool) -> Option<String> {
     let path = resource.url.split('?').next().unwrap_or_default().trim_end_matches('/');
     let names = [percent_decode_str(path).collect(), resource.name.clone()];
-    let suffix = names.iter().find_map(|name: &Vec<u8>| {
-        let name = name.to_ascii_lowercase();
-        SUFFIXES.into_iter().find(|suffix| name.ends_with(suffix.as_bytes()))
-    });
-    match suffix {
+    match names.iter().find_map(|name: &Vec<u8>| Packing::of(name)) {
         _ if resource.r#type() == ResourceType::File => None,
         None => Some(format!(
             "will not be unpacked: neither its source nor its name ends in one of {}",
-            SUFFIXES.join(" ")
+            Packing::SUFFIXES.map(|(suffix, _)| suffix).join(" ")
         )),
-        Some(".jar") => None,
+        Some(Packing::Jar) => None,
         Some(_) => has_pattern.then(|| "will be unpacked whole: pattern= is only for a jar".into()),
     }
 }
@@ -172,7 +169,7 @@ fn point_at(upload: &Upload, resource: &mut v1::LocalResource) {
         resource.set_type(ResourceType::Archive);
         resource.pattern.clear();
     }
-    resource.url = format!("upload:///{}/{}", upload.header.sha256, percent_encode(name, ESCAPED));
+    resource.url = upload_url(&upload.header.sha256, percent_encode(name, ESCAPED));
 }
 
 #[cfg(test)]

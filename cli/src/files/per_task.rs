@@ -11,7 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use heddle_proto::v1::{self, ResourceType};
+use heddle_proto::{
+    resource::check_name,
+    v1::{self, ResourceType},
+};
 
 use super::{Options, Resource, Source, Upload, Uploads, Visibility, describe, own_name, point_at};
 
@@ -63,7 +66,7 @@ impl PerTask {
             let source = source_for(template, item)?;
             let name = if name.is_empty() { own_name(&source)? } else { fill(name, item) };
             ensure!(
-                !name.contains(&b'/') && !matches!(&name[..], b"tmp" | b"launch_container.sh"),
+                check_name(&name).is_ok(),
                 "a work directory cannot hold a file of that name: choose one, as in '{{}}#input'"
             );
             // The command is to find the file where it has been put, not where it came from.
