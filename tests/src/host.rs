@@ -37,6 +37,18 @@ pub fn field<'a>(table: &'a str, key: &str) -> &'a str {
     value.trim()
 }
 
+/// In bytes, a size from a table such as `/proc/PID/status`.
+#[track_caller]
+pub fn memory(pid: u32, table: &str, key: &str) -> u64 {
+    let table = read(format!("/proc/{pid}/{table}"));
+    field(&table, key).trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+}
+
+pub fn which(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|dir| dir.join(program)).find(|path| path.is_file())
+}
+
 /// A folder's entries, sorted. A missing folder has none.
 pub fn entries(dir: impl AsRef<Path>) -> Vec<PathBuf> {
     let mut paths: Vec<_> =

@@ -43,15 +43,17 @@ enum Task {
         #[arg(value_name = "FROM..TO", default_value = "0..20000")]
         seeds: String,
     },
-    /// Build, then run the benchmarks as root with the arguments that follow
+    /// Build, then run the benchmarks as root and write their rows in docs/performance.md
     Bench,
+    /// Build, then run a load through faults as root, with the arguments that follow
+    Chaos,
 }
 
 fn main() -> Result<()> {
     let args: Vec<_> = env::args_os().collect();
     // The parser never sees arguments meant for another program: it would eat their `--`.
     let (ours, theirs) = match args.get(1) {
-        Some(task) if task == "run" || task == "bench" => args.split_at(2),
+        Some(task) if task == "run" || task == "bench" || task == "chaos" => args.split_at(2),
         _ => args.split_at(args.len()),
     };
     let task = Task::parse_from(ours);
@@ -71,13 +73,18 @@ fn main() -> Result<()> {
             let test = cmd!(host.sh, "cargo test --release --locked --package heddle-scheduler");
             Ok(test.args(["--lib", "simulation"]).env("HEDDLE_SEEDS", seeds).run()?)
         }
+        Task::Chaos => {
+            tools::for_end_to_end(&host)?;
+            let chaos = host.build_complete(&["heddle", "workload", "chaos"])?.join("chaos");
+            exec(Command::from(host.as_root(chaos)?).args(theirs))
+        }
         Task::Bench => {
             host.require("bwrap", &["bubblewrap"])?;
-            host.require("curl", &["curl"])?;
-            host.apt_install(&["python3-venv"])?;
+            host.require("javac", &["default-jdk-headless"])?;
+            host.apt_install(&["curl", "iproute2", "python3-venv"])?;
             host.require("cc", &["gcc", "libc6-dev"])?;
             let bench = host.build_complete(&["heddle", "workload", "bench"])?.join("bench");
-            exec(Command::from(host.as_root(bench)?).args(theirs))
+            exec(Command::from(host.as_root(bench)?).args(["--docs", "docs"]).args(theirs))
         }
     }
 }

@@ -11,12 +11,11 @@ use heddle_scheduler::rm::{
     Ask, Decision, Entry, NodeSpec, ResourceManager, Settings, Size, settings,
 };
 
-use crate::report::Report;
+use crate::report::{Bound, Report, TENFOLD, count};
 use crate::rounds::{Effort, interleave};
-use crate::stats::Estimate;
+use crate::stats::median;
 
-const TARGET: f64 = 500_000.0;
-const QUEUES: u32 = 1000;
+const TARGET: Bound = Bound::AtLeast(500_000.0);
 /// In GiB and CPUs.
 const NODE: (u64, u64) = (128, 32);
 const SHAPES: [(u64, u64); 6] = [(2, 1), (4, 1), (8, 1), (4, 2), (16, 2), (16, 4)];
@@ -26,60 +25,47 @@ const PACE: Duration = Duration::from_micros(20);
 #[derive(Clone, Copy)]
 struct Scale {
     nodes: u32,
+    /// The leaves, a power of ten.
+    queues: u32,
     applications: u32,
     pending: u32,
 }
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let full = Scale { nodes: 10_000, applications: 10_000, pending: 1_000_000 };
+    let full = Scale { nodes: 10_000, queues: 1000, applications: 10_000, pending: 1_000_000 };
     let (full, events, rounds) = effort.pick(
-        (full, 50_000, 15),
-        (Scale { nodes: 100, applications: 100, pending: 10_000 }, 500, 2),
+        (full, 20_000, 12),
+        (Scale { nodes: 100, queues: 100, applications: 1000, pending: 10_000 }, 500, 4),
     );
-    let Scale { nodes, applications, pending } = full;
+    let Scale { nodes, queues, applications, pending } = full;
     let scales = [
         full,
         Scale { nodes: nodes / 10, ..full },
+        Scale { queues: queues / 10, ..full },
         Scale { applications: applications / 10, ..full },
         Scale { pending: pending / 10, ..full },
     ];
     let worlds = scales.map(|scale| RefCell::new(World::new(scale)));
-    let setting =
-        format!("{nodes} nodes, {QUEUES} queues, {applications} applications, {pending} pending");
-    let target = format!("at least {TARGET} a second");
-
-    let filling = interleave(rounds / 2, [full], |&scale| World::new(scale).fill_rate);
-    let rate = Estimate::of(&filling[0]).median;
-    report
-        .row(
-            format!("Allocations, filling an empty cluster: {setting}"),
-            format!("{rate:.0} a second"),
-        )
-        .target(&target, rate >= TARGET);
-
+    let [filling] = interleave(rounds / 4, [full], |&scale| World::new(scale).fill_rate);
     let [ours, smaller @ ..] =
         interleave(rounds, worlds.each_ref(), |world| world.borrow_mut().churn(events));
-    let rate = 1e6 / Estimate::of(&ours).median;
-    report
-        .row(
-            "Allocations in a full cluster, each with a release and an ask",
-            format!("{rate:.0} a second"),
-        )
-        .target(&target, rate >= TARGET);
-    for (what, theirs) in ["nodes", "applications", "backlog"].into_iter().zip(smaller) {
-        let ratio = Estimate::of_ratio(&ours, &theirs);
+
+    let [nodes, queues, applications, pending] = [nodes, queues, applications, pending].map(count);
+    let scale =
+        format!("{nodes} nodes, {queues} queues, {applications} applications, {pending} pending");
+    for (state, given, rate) in [
+        ("filling the cluster", &*scale, median(&filling)),
+        ("cluster full", "each with a release and an ask", 1e6 / median(&ours)),
+    ] {
         report
-            .row(
-                format!("The cost of one at ten times the {what}"),
-                format!("{:.2} µs: {ratio} times", 1e6 / rate),
-            )
-            .peer(format!("a tenth: {:.2} µs", Estimate::of(&theirs).median))
-            .target("at most 2 times", ratio.median <= 2.0);
+            .row(format!("Allocations in the core, {state}"), format!("{} a second", count(rate)))
+            .given(given)
+            .target(rate, TARGET, " a second");
     }
-    report.note(format!(
-        "Allocations are of {} shapes, in queues three deep with guarantees and ceilings.",
-        SHAPES.len()
-    ));
+    for (what, tenth) in ["nodes", "queues", "applications", "backlog"].into_iter().zip(smaller) {
+        let title = format!("Ten times the {what}: one allocation");
+        report.compare(title, (&ours, "µs"), (&tenth, "a tenth"), TENFOLD);
+    }
 }
 
 struct World {
@@ -93,7 +79,7 @@ struct World {
 
 impl World {
     fn new(scale: Scale) -> Self {
-        let mut rm = ResourceManager::new(&queues());
+        let mut rm = ResourceManager::new(&queues(scale.queues));
         for n in 0..scale.nodes {
             let name = format!("node-{n}").parse().unwrap();
             let rack = format!("rack-{}", n / 40);
@@ -108,8 +94,8 @@ impl World {
             let application = ApplicationId { cluster: 1, sequence };
             world.rm.add(Entry {
                 next: ContainerId { application, attempt: 1, epoch: 0, number: 1 },
-                queue: leaf(sequence % QUEUES),
-                user: format!("user-{}", sequence / QUEUES % 3).parse().unwrap(),
+                queue: leaf(sequence, scale.queues),
+                user: format!("user-{}", sequence / scale.queues % 3).parse().unwrap(),
                 priority: 0,
                 submitted: now,
             });
@@ -154,15 +140,18 @@ fn size((gib, cpus): (u64, u64)) -> Size {
     Resources { memory: Bytes::gib(gib), cpus: Cpus::whole(cpus) }.into()
 }
 
-fn leaf(n: u32) -> String {
-    format!("q{}.q{}.q{}", n % 10, n / 10 % 10, n / 100)
+/// A level for each digit of `n` that is below `leaves`.
+fn leaf(n: u32, leaves: u32) -> String {
+    let levels = (0..leaves.ilog10()).map(|level| format!("q{}", n / 10_u32.pow(level) % 10));
+    levels.collect::<Vec<_>>().join(".")
 }
 
 /// Each has ten children, which are guaranteed a tenth of it and may take half.
-fn queues() -> Settings {
+fn queues(leaves: u32) -> Settings {
     let percent = |percent| Some(settings::Portion::OfParent(settings::Percent(percent)));
     let queue =
         settings::Queue { guarantee: percent(10.0), ceiling: percent(50.0), ..Default::default() };
-    let paths = (0..QUEUES).map(leaf).flat_map(|path| [2, 5, 8].map(|end| path[..end].to_owned()));
+    let levels = || (1..=leaves.ilog10()).map(|depth| 10_u32.pow(depth));
+    let paths = (0..leaves).flat_map(|n| levels().map(move |width| leaf(n, width)));
     Settings { queues: paths.map(|path| (path, queue.clone())).collect(), ..Settings::default() }
 }

@@ -5,12 +5,11 @@ use std::fs;
 use heddle_tests::fixtures::Site;
 use heddle_tests::{Cluster, MIB, Mode, host, wait};
 
-use crate::report::Report;
+use crate::report::{Bound, Report, count};
 use crate::rounds::{Effort, interleave, time};
-use crate::stats::Estimate;
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (mib, rounds) = effort.pick((1024, 7), (32, 1));
+    let (mib, rounds) = effort.pick((256, 6), (32, 1));
     let (cluster, site) = (Cluster::start(Mode::Root), Site::start());
     let sh = |script: &str| time(cluster.command(&format!("sh -ec '{script}'")));
     // Files of 256 KiB that compress to about three quarters.
@@ -31,20 +30,16 @@ pub fn run(effort: Effort, report: &mut Report) {
         });
         assert_eq!(site.downloads(name), 2 * (rounds + 1), "a round was not cold");
 
-        let ratio = Estimate::of_ratio(&ours, &theirs);
-        let seconds = |series: &[f64]| Estimate::of(series).median / 1e3;
+        let (title, peer) = (format!("A cold `{}`", &name[1..]), "`curl`, `tar`, `sync`");
         report
-            .row(
-                format!("Cold `{name}` of {mib} MiB in {} files, {rounds} rounds", mib * 4),
-                format!("{:.2} s: {ratio} times", seconds(&ours)),
-            )
-            .peer(format!("`curl`, `tar`, `sync`: {:.2} s", seconds(&theirs)))
-            .target("at most 1 times", ratio.median <= 1.0);
+            .compare(title, (&ours, "ms"), (&theirs, peer), Bound::AtMost(1.0))
+            .given(format!("{mib} MiB in {} files", count(mib as f64 * 4.0)));
     }
 
-    let status = host::read(format!("/proc/{}/status", cluster.daemon("agent")));
-    let kib: f64 = host::field(&status, "VmHWM:").trim_end_matches(" kB").parse().unwrap();
-    report
-        .row("Agent's peak resident size over those rounds", format!("{:.1} MiB", kib / 1024.0))
-        .target("under 64 MiB", kib < 64.0 * 1024.0);
+    let peak = host::memory(cluster.daemon("agent"), "status", "VmHWM:") as f64 / MIB as f64;
+    report.row("The agent's peak size while it unpacks", format!("{peak:.1} MiB")).target(
+        peak,
+        Bound::Under(64.0),
+        " MiB",
+    );
 }

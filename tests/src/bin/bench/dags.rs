@@ -3,17 +3,16 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use heddle_tests::{Cluster, MIB};
+use heddle_tests::{Cluster, MIB, host};
 
-use crate::report::Report;
+use crate::report::{Bound, Report, count};
 use crate::rounds::{Effort, interleave, time};
-use crate::stats::Estimate;
-use crate::tasks::{self, compare, resident, start};
+use crate::tasks::{self, start};
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Two vertices, each given as its number of tasks and its command.
-fn share_pair(cluster: &Cluster, file: &str, ends: [(u32, &str); 2], kind: &str) {
+pub fn share_pair(cluster: &Cluster, file: &str, ends: [(u32, &str); 2], kind: &str) {
     let vertex = |(name, (tasks, command))| {
         format!("[[vertex]]\nname = '{name}'\ntasks = {tasks}\ncommand = {command}\n")
     };
@@ -26,7 +25,7 @@ fn share_pair(cluster: &Cluster, file: &str, ends: [(u32, &str); 2], kind: &str)
 }
 
 pub fn rate(effort: Effort, report: &mut Report) {
-    let (cluster, (tasks, rounds)) = (start(), effort.pick((10_000, 3), (200, 1)));
+    let (cluster, (tasks, rounds)) = (start(), effort.pick((5000, 3), (200, 1)));
     let kinds = ["order", "one-to-one"];
     kinds.iter().for_each(|it| share_pair(&cluster, it, [(tasks / 2, "['/bin/true']"); 2], it));
     let lines = [
@@ -36,8 +35,10 @@ pub fn rate(effort: Effort, report: &mut Report) {
     ];
     let [map, dags @ ..] = interleave(rounds, lines, |it| tasks::rate(tasks, cluster.command(it)));
     for (kind, dag) in kinds.iter().zip(dags) {
-        let what = format!("{tasks} `/bin/true` tasks across an edge, {kind}, {rounds} rounds");
-        compare(report, &what, &dag, ("`heddle map`", &map), 0.8);
+        let title = format!("Tasks across an edge: `{kind}`");
+        report
+            .compare(title, (&dag, "a second"), (&map, "`heddle map`"), Bound::AtLeast(0.8))
+            .given(format!("{} of `/bin/true`", count(tasks)));
     }
 }
 
@@ -48,7 +49,8 @@ pub fn edges(effort: Effort, report: &mut Report) {
         let cluster = start();
         cluster.stdout("-- true");
         let scheduler = cluster.daemon("scheduler");
-        let before = resident(scheduler);
+        let resident = || host::memory(scheduler, "status", "RssAnon:") as f64;
+        let before = resident();
         let hold = cluster.shared("held");
         let hold = format!("['sh', '-c', 'touch {}; exec workload hold']", hold.display());
         share_pair(&cluster, "job", [(producers, "['/bin/true']"), (consumers, &hold)], kind);
@@ -57,7 +59,7 @@ pub fn edges(effort: Effort, report: &mut Report) {
             cluster.heddle("status last --json").json().assert(serde_json::json!({"ended": null}));
             sleep(Duration::from_millis(200));
         }
-        let growth = (resident(scheduler) - before) / MIB as f64;
+        let growth = (resident() - before) / MIB as f64;
         cluster.heddle("kill last").exits(0);
         growth
     };
@@ -68,17 +70,19 @@ pub fn edges(effort: Effort, report: &mut Report) {
         (many / 10, few, "scatter-gather"),
     ];
     let peers = others.map(|shape| (shape, growth(shape)));
-    let shown =
-        peers.map(|((from, to, kind), mib)| format!("{from} by {to}, {kind}: {mib:.1} MiB"));
+    let shown = peers.map(|((from, to, kind), mib)| {
+        format!("{} to {}, {kind}: {mib:.1} MiB", count(from), count(to))
+    });
     // Had it kept as little as one byte for each pair, the widest would cost that much more.
-    let (extra, bound) = (wide - peers[1].1, f64::from(many * few) / MIB as f64 / 2.0);
+    let extra = (wide - peers[1].1) * MIB as f64 / f64::from(many * few);
     report
         .row(
-            format!("Scheduler memory for a scatter-gather edge, {many} by {few}"),
-            format!("{wide:.1} MiB"),
+            "Scheduler memory for a wide edge",
+            format!("{wide:.1} MiB: {extra:.3} bytes a pair more than the narrow one"),
         )
+        .given(format!("scatter-gather, {} tasks to {}", count(many), count(few)))
         .peer(shown.join("; "))
-        .target("under half a byte a pair more than the narrow edge", extra < bound);
+        .target(extra, Bound::Under(0.5), " bytes a pair");
 }
 
 pub fn reuse(effort: Effort, report: &mut Report) {
@@ -92,22 +96,20 @@ pub fn reuse(effort: Effort, report: &mut Report) {
     let java = "worker = true\nfile = ['classes']\ncommand = ['java', '-Xms32m', '-Xmx32m', \
                 '-XX:+AlwaysPreTouch', '-XX:+UseSerialGC', '-cp', 'classes', 'Worker']";
     for (what, tasks, keys) in [
-        ("`/bin/true` tasks", 1000, "command = ['/bin/true']"),
-        ("no-op tasks for a Python worker", 200, &python),
-        ("tasks for the example JVM worker", 60, java),
+        ("`/bin/true`", 1000, "command = ['/bin/true']"),
+        ("a no-op Python worker", 200, &python),
+        ("the example JVM worker", 60, java),
     ] {
-        let tasks = effort.pick(tasks, 4);
-        let [on, off] = interleave(rounds, [false, true], |is_off| {
+        let tasks = effort.pick(tasks, 10);
+        let [on, off] = interleave(rounds, [false, true], |&is_off| {
+            // Without reuse there is no start to spread over them, so fewer give the same rate.
+            let tasks = if is_off { tasks / 5 } else { tasks };
             let vertex = format!("[[vertex]]\nname = 'a'\ntasks = {tasks}\nno_reuse = {is_off}");
             cluster.share("job", format!("mem = '256M'\n{vertex}\n{keys}"), 0o644);
             tasks::rate(tasks, cluster.command("heddle submit --wait job"))
         });
-        let (gain, median) = (Estimate::of_ratio(&on, &off), |it| Estimate::of(it).median);
         report
-            .row(
-                format!("{tasks} {what} with reuse, on two slots, {rounds} rounds"),
-                format!("{:.0} a second: {gain} times", median(&on)),
-            )
-            .peer(format!("without: {:.0}", median(&off)));
+            .compare(format!("Reuse, for {what}"), (&on, "a second"), (&off, "without"), None)
+            .given(format!("{} tasks on two slots", count(tasks)));
     }
 }

@@ -17,10 +17,10 @@ use tokio::task::JoinSet;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::transport::Channel;
 
-use crate::report::Report;
+use crate::report::{Bound, Report, count};
 use crate::rounds::Effort;
 
-const TARGET: f64 = 50_000.0;
+const TARGET: Bound = Bound::AtLeast(50_000.0);
 const NODE: Resources = Resources { memory: Bytes::gib(128), cpus: Cpus::whole(32) };
 const CONTAINER: Resources = Resources { memory: Bytes::gib(4), cpus: Cpus::whole(1) };
 const NODES_ON_CONNECTION: u32 = 100;
@@ -42,15 +42,13 @@ pub fn run(effort: Effort, report: &mut Report) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (granted, cycled) = runtime.block_on(measure(socket, nodes, queues, pending));
 
-    let setting = format!("{nodes} nodes, {queues} queues, {pending} pending");
+    let [nodes, queues, pending] = [nodes, queues, pending].map(count);
     report
-        .row(
-            format!("Durable grants with their tokens over gRPC: {setting}"),
-            format!("{granted:.0} a second"),
-        )
-        .target(format!("at least {TARGET} a second"), granted >= TARGET);
-    report
-        .row("Each also started, launched, recorded and replaced", format!("{cycled:.0} a second"));
+        .row("Allocations over gRPC", format!("{} a second", count(granted)))
+        .given(format!("{nodes} nodes, {queues} queues, {pending} pending"))
+        .target(granted, TARGET, " a second");
+    let cycled = format!("{} a second", count(cycled));
+    report.row("Each also started, launched, recorded and replaced", cycled);
 }
 
 async fn measure(socket: PathBuf, nodes: u32, queues: u32, pending: u32) -> (f64, f64) {

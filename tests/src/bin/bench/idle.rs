@@ -3,39 +3,49 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use heddle_tests::{Cluster, Setup, host, wait};
+use heddle_tests::{Cluster, MIB, Setup, host, wait};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
-use crate::report::Report;
+use crate::report::{self, Bound, Report};
 use crate::rounds::Effort;
 
 pub fn run(effort: Effort, report: &mut Report) {
     let (count, window) = effort.pick((1000, 20), (50, 2));
     let cluster = Cluster::start(Setup { node_mem: "16G", ..Setup::default() });
-    let [agent, executor] = ["agent", "executor"].map(|role| cluster.daemon(role));
-    let resident = || {
-        let [agent, executor] = [agent, executor].map(|pid| kib(pid, "Rss:") / 1024.0);
-        format!("agent {agent:.1} MiB, executor {executor:.1} MiB")
-    };
-    report.row("Resident size with no container", resident());
+    let daemons = ["agent", "executor", "scheduler"].map(|role| cluster.daemon(role));
+    cluster.stdout("-- /bin/true");
+    cluster.assert_no_containers();
+    let node_mib = |key| [0, 1].map(|role| mib(daemons[role], key));
+    let ([agent, executor], anonymous) = (node_mib("Rss:"), node_mib("Anonymous:"));
+    let (both, anonymous) = (agent + executor, anonymous[0] + anonymous[1]);
+    report
+        .row(
+            "Idle agent and executor, resident",
+            format!(
+                "{agent:.1} + {executor:.1} = {both:.1} MiB, of which {anonymous:.1} anonymous"
+            ),
+        )
+        .given("after one container")
+        .target(both, Bound::Under(20.0), " MiB");
 
     let start = |_| cluster.stdout("--detach --mem 16M --cpus 0.01 -- sleep 600");
     let applications: Vec<_> = (0..count).map(start).collect();
     let keepers = wait::some("every container to run", || keepers(&cluster, count));
 
-    let [agent_cpu, keepers_cpu] = cpu_percent([&[agent], &keepers], Duration::from_secs(window));
-    let with = |measure: &str| format!("{measure} with {count} idle containers");
+    let [daemons_cpu, keepers_cpu] = cpu_percent([&daemons, &keepers], Duration::from_secs(window));
+    let (cpu, title) =
+        (daemons_cpu + keepers_cpu, format!("{} idle containers", report::count(count as f64)));
     report
-        .row(with(&format!("Agent's CPU over {window} s")), format!("{agent_cpu:.3}% of a core"))
-        .target("under 0.5%", agent_cpu < 0.5);
-    report.row(with("All keepers' CPU"), format!("{keepers_cpu:.3}% of a core"));
-    let pss: f64 = keepers.iter().chain([&agent, &executor]).map(|&pid| kib(pid, "Pss:")).sum();
-    report.row(
-        with("PSS of keepers, agent and executor"),
-        format!("{:.0} KiB a container", pss / count as f64),
-    );
-    report.row(with("Resident size"), resident());
+        .row(format!("{title}: CPU"), format!("{cpu:.3}%, of which {keepers_cpu:.3} in keepers"))
+        .given(format!("keepers and all three daemons, over {window} s"))
+        .target(cpu, Bound::Under(0.5), "% of a core");
+    let each =
+        keepers.iter().chain(&daemons).map(|&pid| mib(pid, "Pss:")).sum::<f64>() / count as f64;
+    report
+        .row(format!("{title}: our memory for each"), format!("{each:.3} MiB"))
+        .given("PSS of the same")
+        .target(each, Bound::Under(0.5), " MiB");
 
     assert!(keepers.iter().all(|&pid| host::is_alive(pid)), "a container ended early");
     for application in applications {
@@ -62,7 +72,6 @@ fn cpu_percent(groups: [&[u32]; 2], window: Duration) -> [f64; 2] {
     [0, 1].map(|group| 100.0 * (used(groups[group]) - before[group]).div_duration_f64(elapsed))
 }
 
-fn kib(pid: u32, key: &str) -> f64 {
-    let rollup = host::read(format!("/proc/{pid}/smaps_rollup"));
-    host::field(&rollup, key).trim_end_matches(" kB").parse().unwrap()
+fn mib(pid: u32, key: &str) -> f64 {
+    host::memory(pid, "smaps_rollup", key) as f64 / MIB as f64
 }

@@ -3,30 +3,31 @@
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent import futures
 
 
-def nothing(number):
+def nothing(number: int) -> None:
     pass
 
 
-def seconds(work):
+def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
-def measure(many, one, count):
+def measure(many: Callable[[int], None], one: Callable[[], object], count: int) -> None:
     many(count // 10)
     rate = count / seconds(lambda: many(count))
     lone = statistics.median(seconds(one) for _ in range(count // 50))
     print(rate, lone * 1e3)
 
 
-def with_heddle(count):
+def with_heddle(count: int) -> None:
     import heddle
 
-    def many(count):
+    def many(count: int) -> None:
         done, _ = futures.wait([pool.submit(nothing, n) for n in range(count)])
         assert not any(future.exception() for future in done)
 
@@ -34,10 +35,10 @@ def with_heddle(count):
         measure(many, lambda: pool.submit(nothing, 0).result(), count)
 
 
-def with_dask(count):
+def with_dask(count: int) -> None:
     import distributed
 
-    def many(count):
+    def many(count: int) -> None:
         done, _ = distributed.wait(pool.map(nothing, range(count), pure=False))
         assert all(future.status == "finished" for future in done)
 

@@ -1,4 +1,4 @@
-//! How soon a container that passes its memory limit is told, and how far a runaway gets.
+//! How soon a container that passes its memory limit is told.
 //!
 //! The workload holds the stopwatch, so these figures do not rest on what Heddle says of itself.
 
@@ -8,17 +8,15 @@ use std::{fs, thread};
 use heddle_tests::{Cluster, Json, MIB, Setup};
 use serde_json::json;
 
-use crate::report::{Report, Row};
+use crate::report::{Bound, Report, Row};
 use crate::rounds::Effort;
 use crate::stats::percentile;
 
-const LIMIT_MIB: u64 = 256;
-const HEADROOM_MIB: u64 = 32;
-const TARGET_MILLIS: f64 = 10.0;
+pub const LIMIT_MIB: u64 = 256;
 
 /// A limit, and the workload's steps that take it well past the ceiling at full speed.
 #[derive(Clone, Copy)]
-struct Growth {
+pub struct Growth {
     limit_mib: u64,
     steps: &'static str,
 }
@@ -27,7 +25,7 @@ const ALONE: Growth = Growth { limit_mib: LIMIT_MIB, steps: "anon=512" };
 const TOGETHER: Growth = Growth { limit_mib: LIMIT_MIB, steps: "fork=4 anon=128" };
 const COPYING: Growth = Growth { limit_mib: LIMIT_MIB, steps: "anon=160 fork=2 dirty" };
 const LARGE: Growth = Growth { limit_mib: 4096, steps: "anon=5120" };
-const DEAF: Growth = Growth { limit_mib: LIMIT_MIB, steps: "ignore=TERM anon=512" };
+pub const DEAF: Growth = Growth { limit_mib: LIMIT_MIB, steps: "ignore=TERM anon=512" };
 
 pub fn run(effort: Effort, report: &mut Report) {
     let cluster = Cluster::start(Setup { node_mem: "8G", ..Setup::default() });
@@ -37,20 +35,19 @@ pub fn run(effort: Effort, report: &mut Report) {
 
     // Memory that a virtual machine has not touched yet is slow, which would flatter Heddle.
     trials(ALONE, 3);
-    judge(report, "256 MiB, one process", &trials(ALONE, 200));
     let cpus = thread::available_parallelism().unwrap();
     let neighbour = cluster.spawn(&format!("-- workload ready spin={cpus},300000")).ready();
-    judge(report, "256 MiB, one process, every CPU busy", &trials(ALONE, 200));
+    judge(report, "every CPU busy", &trials(ALONE, 200));
     neighbour.stop();
-    judge(report, "256 MiB, four processes together", &trials(TOGETHER, 100));
-    describe(report, "256 MiB, copy-on-write growth", &trials(COPYING, 40));
-    overshoot(report, &trials(DEAF, 40));
-    describe(report, "4 GiB, one process", &trials(LARGE, 5));
+    judge(report, "CPUs idle", &trials(ALONE, 100));
+    judge(report, "four processes", &trials(TOGETHER, 100));
+    describe(report, "copy-on-write growth", &trials(COPYING, 20));
+    describe(report, "a large limit", &trials(LARGE, 3));
 }
 
 fn judge(report: &mut Report, case: &str, trials: &[Trial]) {
-    let holds = percentile(&delays(trials), 99) <= TARGET_MILLIS;
-    describe(report, case, trials).target(format!("p99 at most {TARGET_MILLIS} ms"), holds);
+    let p99 = percentile(&delays(trials), 99);
+    describe(report, case, trials).target(p99, Bound::AtMost(10.0), " ms at p99");
 }
 
 fn describe<'a>(report: &'a mut Report, case: &str, trials: &[Trial]) -> &'a mut Row {
@@ -58,55 +55,46 @@ fn describe<'a>(report: &'a mut Report, case: &str, trials: &[Trial]) -> &'a mut
     let unheard = trials.iter().filter(|trial| trial.signalled.is_none()).count();
     if unheard > 0 {
         report.note(format!(
-            "{case}: {unheard} of {count} were ended before their handler ran. They count up to \
+            "With {case}, {unheard} of {count} were ended before their handler ran. They count up to \
              the SIGTERM in Heddle's record, or else its SIGKILL."
         ));
     }
     let early = trials.iter().filter(|trial| trial.delay().is_none()).count();
     if early > 0 {
         report.note(format!(
-            "{case}: {early} of {count} were signalled before their own count, which leaves out \
+            "With {case}, {early} of {count} were signalled before their own count, which leaves out \
              kernel memory, had passed the limit. They count as 0 ms."
         ));
     }
     let [p50, p99, most] = [50, 99, 100].map(|percent| percentile(&delays(trials), percent));
+    let sending: Vec<_> =
+        trials.iter().map(|it| it.since_crossing(it.sent()).unwrap_or(0.0)).collect();
+    let sent = percentile(&sending, 99);
     report
         .row(
-            format!("Limit to SIGTERM: {case}, {count} trials"),
-            format!("p50 {p50:.2} ms, p99 {p99:.2} ms, worst {most:.2} ms"),
+            format!("Limit to SIGTERM, with {case}"),
+            format!(
+                "p50 {p50:.2} ms, p99 {p99:.2} ms, worst {most:.2} ms; sent at p99 {sent:.2} ms"
+            ),
         )
-        .peer("YARN polls every 3 s (not run)")
+        .given(format!("{} MiB, {count} trials", trials[0].limit_mib))
 }
 
 fn delays(trials: &[Trial]) -> Vec<f64> {
     trials.iter().map(|trial| trial.delay().unwrap_or(0.0)).collect()
 }
 
-fn overshoot(report: &mut Report, trials: &[Trial]) {
-    let excess = |trial: &Trial| trial.used as f64 / MIB as f64 - LIMIT_MIB as f64;
-    let excess: Vec<_> = trials.iter().map(excess).collect();
-    let [p50, most] = [50, 100].map(|percent| percentile(&excess, percent));
-    report
-        .row(
-            format!("Overshoot of 256 MiB, ignoring SIGTERM, {} trials", trials.len()),
-            format!("p50 {p50:.1} MiB, worst {most:.1} MiB"),
-        )
-        .target(
-            format!("at most the {HEADROOM_MIB} MiB of headroom plus 8"),
-            most <= (HEADROOM_MIB + 8) as f64,
-        );
-}
-
 /// What the workload's `stopwatch` step left in its file. Times are nanoseconds since the epoch.
-struct Trial {
-    used: u64,
+pub struct Trial {
+    limit_mib: u64,
+    pub used: u64,
     crossed: Option<u64>,
     signalled: Option<u64>,
     record: Json,
 }
 
 impl Trial {
-    fn run(cluster: &Cluster, Growth { limit_mib, steps }: Growth) -> Self {
+    pub fn run(cluster: &Cluster, Growth { limit_mib, steps }: Growth) -> Self {
         cluster.share("stopwatch", [0; 24], 0o666);
         let line = format!(
             "heddle run --mem {limit_mib}M --timeout 1m -- \
@@ -120,7 +108,8 @@ impl Trial {
         let bytes = fs::read(cluster.shared("stopwatch")).unwrap();
         let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
         let moment = |index| Some(word(index)).filter(|&nanos| nanos > 0);
-        let trial = Self { used: word(0), crossed: moment(1), signalled: moment(2), record };
+        let (used, crossed, signalled) = (word(0), moment(1), moment(2));
+        let trial = Self { limit_mib, used, crossed, signalled, record };
         // A false kill must not pass for a quick one.
         assert!(trial.used > limit_mib * MIB / 50 * 49, "{line}: killed at {} bytes", trial.used);
         trial
@@ -128,11 +117,17 @@ impl Trial {
 
     /// In milliseconds, or `None` if the signal came first.
     fn delay(&self) -> Option<f64> {
-        let signalled = self.signalled.unwrap_or_else(|| {
-            let sent = self.record.0["timeline"]["sigterm"].is_string();
-            nanos(self.record.time(if sent { "/timeline/sigterm" } else { "/timeline/sigkill" }))
-        });
-        Some(signalled.checked_sub(self.crossed?)? as f64 / 1e6)
+        self.since_crossing(self.signalled.unwrap_or_else(|| self.sent()))
+    }
+
+    /// When Heddle's record says that it was first signalled.
+    fn sent(&self) -> u64 {
+        let had_grace = self.record.0["timeline"]["sigterm"].is_string();
+        nanos(self.record.time(if had_grace { "/timeline/sigterm" } else { "/timeline/sigkill" }))
+    }
+
+    fn since_crossing(&self, moment: u64) -> Option<f64> {
+        Some(moment.checked_sub(self.crossed?)? as f64 / 1e6)
     }
 }
 

@@ -32,6 +32,10 @@ impl fmt::Display for Estimate {
     }
 }
 
+pub fn median(values: &[f64]) -> f64 {
+    Estimate::of(values).median
+}
+
 pub fn paired(left: &[f64], right: &[f64], combine: fn(f64, f64) -> f64) -> Vec<f64> {
     assert_eq!(left.len(), right.len());
     left.iter().zip(right).map(|(&left, &right)| combine(left, right)).collect()

@@ -5,13 +5,12 @@ use std::time::Instant;
 
 use heddle_tests::{Cluster, Setup, host, wait};
 
-use crate::peers;
-use crate::report::Report;
+use crate::peers::{self, HYPERQUEUE, SANDBOX};
+use crate::report::{Bound, Report, TENFOLD, count};
 use crate::rounds::{Effort, interleave, time};
-use crate::start::SANDBOX;
-use crate::stats::Estimate;
+use crate::stats::median;
 
-const HYPERQUEUE: &str = include_str!("hyperqueue_peer.py");
+const RATE: &str = "a second";
 
 pub fn start() -> Cluster {
     Cluster::start(Setup { node_cpus: 2, ..Setup::default() })
@@ -21,86 +20,80 @@ pub fn rate(tasks: u32, command: Command) -> f64 {
     f64::from(tasks) * 1e3 / time(command)
 }
 
-pub fn compare(
-    report: &mut Report,
-    what: &str,
-    ours: &[f64],
-    (peer, theirs): (&str, &[f64]),
-    least: f64,
-) {
-    let ratio = Estimate::of_ratio(ours, theirs);
-    report
-        .row(what, format!("{:.0} a second: {ratio} times", Estimate::of(ours).median))
-        .peer(format!("{peer}: {:.0}", Estimate::of(theirs).median))
-        .target(format!("at least {least} times"), ratio.median >= least);
+/// Runs a command so many times on two slots. With `-I` it gets no argument, as under Heddle: one
+/// would make `true` load a locale.
+fn xargs(cluster: &Cluster, tasks: u32, command: &str) -> f64 {
+    rate(tasks, cluster.command(&format!("sh -c 'seq {tasks} | xargs -P2 -I@ {command}'")))
 }
 
-/// In bytes, without mapped files.
-pub fn resident(pid: u32) -> f64 {
-    let status = host::read(format!("/proc/{pid}/status"));
-    1024.0 * host::field(&status, "RssAnon:").trim_end_matches(" kB").parse::<f64>().unwrap()
+fn map(cluster: &Cluster, tasks: u32, options: &str) -> f64 {
+    rate(tasks, cluster.command(&format!("heddle map --array 1-{tasks} {options} -- /bin/true")))
 }
 
 pub fn warm(effort: Effort, report: &mut Report) {
-    let (cluster, (tasks, rounds)) = (start(), effort.pick((5000, 7), (200, 1)));
-    let python = peers::python("hyperqueue");
-    cluster.share("hyperqueue_peer.py", HYPERQUEUE, 0o644);
-    let ours =
-        || rate(tasks, cluster.command(&format!("heddle map --array 1-{tasks} -- /bin/true")));
-    let xargs =
-        || rate(tasks, cluster.command(&format!("sh -c 'seq {tasks} | xargs -P2 -n1 /bin/true'")));
-    // Its server listens on every interface, so it gets a network with nothing but loopback.
-    let line = format!("ip link set lo up && {} hyperqueue_peer.py {tasks}", python.display());
-    let hyperqueue = || {
-        let output = cluster.exec(&format!("env TMPDIR=$SHARED unshare --net sh -c '{line}'"));
-        f64::from(tasks) / output.exits(0).out().lines().last().unwrap().parse::<f64>().unwrap()
+    let (cluster, (tasks, rounds)) = (start(), effort.pick((3000, 6), (200, 1)));
+    let python = peers::python(&format!("hyperqueue=={HYPERQUEUE}"));
+    cluster.share("peer.py", include_str!("hyperqueue_peer.py"), 0o644);
+    // The standalone program is the faster, but no package has it.
+    let hq = host::which("hq").map(|path| format!("'{}'", path.display()));
+    let (peer, hq) = match hq {
+        Some(hq) => (format!("HyperQueue, `{}`", peers::version(&cluster, &hq)), hq),
+        None => (format!("HyperQueue {HYPERQUEUE}, from PyPI"), String::new()),
     };
-    let rivals: [&dyn Fn() -> f64; 3] = [&ours, &xargs, &hyperqueue];
+    let hyperqueue = || {
+        let line = format!("'{}' peer.py {tasks} {hq}", python.display());
+        f64::from(tasks) / peers::figures(&cluster, &peers::offline(&line))[0]
+    };
+    let rivals: [&dyn Fn() -> f64; 3] =
+        [&|| map(&cluster, tasks, ""), &|| xargs(&cluster, tasks, "/bin/true"), &hyperqueue];
     let [ours, xargs, hyperqueue] = interleave(rounds, rivals, |rival| rival());
-    let what = format!("{tasks} warm `/bin/true` tasks on two slots, {rounds} rounds");
-    compare(report, &what, &ours, ("`xargs -P2`", &xargs), 0.75);
-    compare(report, "The same", &ours, ("HyperQueue", &hyperqueue), 2.0);
-    report.note(
-        "HyperQueue is the one embedded in its Python package, with output off, timed from \
-         submission to the last task. Heddle's times include its client and its containers' start."
-            .into(),
-    );
+    for (name, theirs, least) in [
+        ("HyperQueue", (&hyperqueue[..], &*peer), 2.0),
+        ("`xargs -P`", (&xargs, &peers::version(&cluster, "xargs")), 0.75),
+    ] {
+        let title = format!("Warm `/bin/true` tasks, against {name}");
+        report
+            .compare(title, (&ours, RATE), theirs, Bound::AtLeast(least))
+            .given(format!("{} tasks on two slots", count(tasks)));
+    }
 }
 
 pub fn fresh(effort: Effort, report: &mut Report) {
-    let (cluster, (tasks, rounds)) = (start(), effort.pick((500, 7), (20, 1)));
-    let lines = [
-        format!("heddle map --array 1-{tasks} --no-reuse -- /bin/true"),
-        format!("sh -c 'seq {tasks} | xargs -P2 -n1 {SANDBOX} /bin/true'"),
-    ];
-    let [ours, theirs] = interleave(rounds, lines, |line| rate(tasks, cluster.command(line)));
-    let what = format!("{tasks} tasks with `--no-reuse` on two slots, {rounds} rounds");
-    compare(report, &what, &ours, ("bubblewrap", &theirs), 1.0);
+    let (cluster, (tasks, rounds)) = (start(), effort.pick((400, 7), (20, 1)));
+    let rivals: [&dyn Fn() -> f64; 2] = [&|| map(&cluster, tasks, "--no-reuse"), &|| {
+        xargs(&cluster, tasks, &format!("{SANDBOX} /bin/true"))
+    }];
+    let [ours, theirs] = interleave(rounds, rivals, |rival| rival());
+    let (title, peer) = ("Fresh containers, against bubblewrap", peers::version(&cluster, "bwrap"));
+    report
+        .compare(title, (&ours, RATE), (&theirs, &peer), Bound::AtLeast(1.0))
+        .given(format!("{tasks} tasks on two slots"));
 }
 
 /// A worker that does nothing runs them, so that the scheduler's part is as large as it can be.
 pub fn million(effort: Effort, report: &mut Report) {
     let many = effort.pick(1_000_000, 10_000);
-    let [few_rate, many_rate] = [many / 10, many].map(|tasks| {
+    let [few_cost, many_cost] = [many / 10, many].map(|tasks| {
         let cluster = start();
         cluster.share("items", "sleep=0\n".repeat(tasks as usize), 0o644);
-        rate(tasks, cluster.command("heddle map --each-line items --worker -- workload worker"))
+        let map = cluster.command("heddle map --each-line items --worker -- workload worker");
+        [1e6 / rate(tasks, map)]
     });
-    let ratio = many_rate / few_rate;
     report
-        .row(
-            format!("{many} no-op worker tasks"),
-            format!("{many_rate:.0} a second: {ratio:.2} times"),
+        .compare(
+            "Ten times the tasks: one task",
+            (&many_cost, "µs"),
+            (&few_cost, "a tenth"),
+            TENFOLD,
         )
-        .peer(format!("a tenth as many: {few_rate:.0}"))
-        .target("at least 0.9 times", ratio >= 0.9);
+        .given(format!("{} no-op worker tasks", count(many)));
 
     let cluster = start();
     let scheduler = cluster.daemon("scheduler");
-    let resident = || resident(scheduler);
+    let resident = || host::memory(scheduler, "status", "RssAnon:") as f64;
     let ps = || {
         let times: Vec<_> = (0..21).map(|_| time(cluster.command("heddle ps"))).collect();
-        Estimate::of(&times).median
+        median(&times)
     };
     let (before, idle) = (resident(), ps());
     let items: String = (0..many).map(|item| format!("/data/input/part-{item:07}.csv\n")).collect();
@@ -111,11 +104,9 @@ pub fn million(effort: Effort, report: &mut Report) {
     wait::until("its containers", || cluster.heddle("ps --json").json().0[0]["containers"] == 2);
     let each = (resident() - before) / f64::from(many);
     report
-        .row(
-            format!("Scheduler memory for each of {many} waiting tasks with 28-byte items"),
-            format!("{each:.0} bytes; they were sent in {sent:.1} s"),
-        )
-        .target("under 200 bytes", each < 200.0);
+        .row("Scheduler memory for a waiting task", format!("{each:.0} bytes"))
+        .given(format!("{} items of 28 bytes, sent in {sent:.1} s", count(many)))
+        .target(each, Bound::Under(200.0), " bytes");
     report
         .row("`heddle ps` meanwhile", format!("{:.1} ms", ps()))
         .peer(format!("idle: {idle:.1} ms"));

@@ -1,4 +1,4 @@
-//! `heddle why` among a million records, against the same among a thousand.
+//! `heddle why` among a million records, against the same among fewer.
 //!
 //! The records are copies of real ones. They are written as a node's audit files, and the agent
 //! hands them to the scheduler as it would after an outage.
@@ -14,9 +14,9 @@ use heddle_proto::daemon::AGENT_UID;
 use heddle_proto::{ApplicationId, ContainerId};
 use heddle_tests::{Cluster, MIB, Mode, Setup, wait};
 
-use crate::report::Report;
+use crate::report::{self, Report, TENFOLD, figure};
 use crate::rounds::{Effort, interleave, time};
-use crate::stats::Estimate;
+use crate::stats::median;
 
 const FEW: u32 = 1000;
 /// The size at which the agent closes a file.
@@ -26,32 +26,32 @@ const RETENTION: &str = "[audit]\nmax_successes_size = \"8G\"";
 const INSTALMENT: u32 = 100_000;
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (many, rounds) = effort.pick((1_000_000, 200), (10_000, 10));
+    let (many, rounds) = effort.pick((1_000_000, 100), (20_000, 10));
     let models = Models::take();
-    let [large, small] = [many, FEW].map(|count| Stocked::new(&models, count));
+    let stocks = [many, many / 10, FEW].map(|count| Stocked::new(&models, count));
     let mut random = fastrand::Rng::with_seed(0);
 
-    for (source, from_files) in [("the scheduler", false), ("a node's files", true)] {
-        let [ours, theirs] = interleave(rounds, [&large, &small], |Stocked { cluster, count }| {
-            let id = models.container(random.u32(1..=*count));
-            let mut command = cluster.command(&format!("heddle why {id}"));
-            if from_files {
-                command.arg("--state-dir").arg(cluster.node_dir());
-            }
-            time(command)
-        });
-        let ratio = Estimate::of_ratio(&ours, &theirs);
+    for (source, from_files) in [("`why`", false), ("`why` from files", true)] {
+        let [ours, tenth, few] =
+            interleave(rounds, stocks.each_ref(), |Stocked { cluster, count }| {
+                let id = models.container(random.u32(1..=*count));
+                let mut command = cluster.command(&format!("heddle why {id}"));
+                if from_files {
+                    command.arg("--state-dir").arg(cluster.node_dir());
+                }
+                time(command)
+            });
+        let [tenth_ms, few_ms] = [&tenth, &few].map(|series| figure(median(series)));
         report
-            .row(
-                format!("`heddle why` from {source}, {many} records, {rounds} rounds"),
-                format!("{:.2} ms: {ratio} times", Estimate::of(&ours).median),
+            .compare(
+                format!("Ten times the records: {source}"),
+                (&ours, "ms"),
+                (&tenth, ""),
+                TENFOLD,
             )
-            .peer(format!("{FEW} records: {:.2} ms", Estimate::of(&theirs).median))
-            .target("at most 2 times", ratio.median <= 2.0);
+            .given(format!("{} records", report::count(many)))
+            .peer(format!("a tenth: {tenth_ms} ms; {} records: {few_ms} ms", report::count(FEW)));
     }
-    report.note(
-        "`why` asks for random containers, of which one in ten failed. Caches are warm.".into(),
-    );
 }
 
 /// A real record for each chain.

@@ -1,8 +1,8 @@
 //! How a test is registered: where it runs, what it needs, and whether it may have company.
 
-use std::{env, panic, thread};
+use std::{panic, thread};
 
-use heddle_tests::host::in_vm;
+use heddle_tests::host::{in_vm, which};
 use libtest_mimic::{Completion, Trial};
 use nix::unistd::geteuid;
 
@@ -73,8 +73,4 @@ impl Case {
 
 fn unmet_need(program: Option<&'static str>) -> Option<&'static str> {
     if geteuid().is_root() { program.filter(|name| which(name).is_none()) } else { Some("root") }
-}
-
-pub fn which(program: &str) -> Option<std::path::PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
 }

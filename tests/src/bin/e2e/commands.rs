@@ -4,7 +4,7 @@ use heddle_tests::host::{self, scaled};
 use heddle_tests::{Cluster, MIB, Mode, Setup};
 use serde_json::json;
 
-use crate::case::{Case, which};
+use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -78,7 +78,7 @@ fn help_shows_examples_and_defaults() {
 
 fn grpcurl_can_list_and_call() {
     let cluster = Cluster::start(Mode::Root);
-    let (program, socket) = (which("grpcurl").unwrap(), cluster.socket());
+    let (program, socket) = (host::which("grpcurl").unwrap(), cluster.socket());
     let (program, socket) = (program.display(), socket.display());
     let grpcurl = |verb| {
         cluster.exec(&format!("{program} -plaintext -authority localhost unix://{socket} {verb}"))

@@ -12,13 +12,13 @@ use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
-use std::{fs, io, process, thread};
+use std::{env, fs, io, process, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, wait};
-use nix::unistd::{Pid, alarm, pause};
+use nix::unistd::{Pid, alarm, getuid, pause};
 
 use self::memory::Memory;
 
@@ -28,7 +28,7 @@ fn main() -> Result<()> {
     alarm::set(LIFETIME_SECONDS);
     let mut memory = Memory::default();
     // Options are ignored, so that it can pose as another program.
-    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let words = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     for step in words.filter(|word| !word.starts_with('-')) {
         let (name, args) = step.split_once('=').unwrap_or((&step, ""));
         take(name, Args(args.split(',')), &mut memory).with_context(|| step.clone())?;
@@ -71,7 +71,13 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         "abort" => process::abort(),
         "exit" => process::exit(args.parse()?),
 
-        "worker" => worker::serve(memory)?,
+        "worker" => worker::serve(memory, args.text()?)?,
+        "mark" => {
+            let [vertex, index, attempt] = ["HEDDLE_VERTEX", "HEDDLE_TASK_INDEX", "HEDDLE_ATTEMPT"]
+                .map(|name| env::var(name).unwrap_or_default());
+            mark(args.text()?, [&vertex, &index, &attempt])?;
+            println!("{index} {attempt}");
+        }
         "ready" => println!("ready"),
         "emit" => emit(io::stdout(), args.parse()?)?,
         "emit-stderr" => emit(io::stderr(), args.parse()?)?,
@@ -83,6 +89,13 @@ fn take(step: &str, mut args: Args, memory: &mut Memory) -> Result<()> {
         _ => bail!("no such step"),
     }
     Ok(())
+}
+
+/// Appends a line that says which attempt of which task this is, and where and as whom it runs.
+fn mark(file: &str, [vertex, index, attempt]: [&str; 3]) -> io::Result<()> {
+    let [container, node] = ["CONTAINER_ID", "NM_HOST"].map(|it| env::var(it).unwrap_or_default());
+    let line = format!("{vertex},{index},{attempt},{container},{node},{}\n", getuid());
+    fs::File::options().append(true).open(file)?.write_all(line.as_bytes())
 }
 
 /// Exchanges `real` and `link` in each of so many numbered folders, until they are gone. It makes

@@ -7,9 +7,10 @@ use std::{mem, thread};
 
 use anyhow::{Context, Result};
 
-use crate::{Args, memory::Memory, take};
+use crate::{Args, mark, memory::Memory, take};
 
-pub fn serve(memory: &mut Memory) -> Result<()> {
+/// `marks` is the file for the step `mark`.
+pub fn serve(memory: &mut Memory, marks: &str) -> Result<()> {
     let (mut from, mut to) = (File::open("/dev/fd/3")?, File::create("/dev/fd/4")?);
     send(&mut to, &["ready", "version", "1"])?;
     loop {
@@ -28,6 +29,10 @@ pub fn serve(memory: &mut Memory) -> Result<()> {
             let mut args = Args(args.split(','));
             match name {
                 "fail" => ok = "0",
+                "mark" => {
+                    let first = |name| all(name).next().unwrap_or_default();
+                    mark(marks, ["", first("index"), first("attempt")])?;
+                }
                 "cached" => cached = "1",
                 "say" => to.write_all(args.text()?.as_bytes())?,
                 "show" => println!("{}", all(args.text()?).collect::<Vec<_>>().join(" ")),

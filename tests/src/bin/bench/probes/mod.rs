@@ -12,9 +12,9 @@ use heddle_tests::{Cluster, MIB, Mode};
 
 use self::switch::{Setting, Switch};
 use self::worker::Worker;
-use crate::report::Report;
+use crate::report::{Bound, Report};
 use crate::rounds::{Effort, interleave};
-use crate::stats::{Estimate, paired};
+use crate::stats::{Estimate, median, paired};
 
 const LOOP_MIB: u64 = 32;
 const SOURCE_FILES: usize = 8;
@@ -51,11 +51,12 @@ fn fault_loop(switch: &mut Switch, mut worker: Worker, rounds: usize, report: &m
     let place = if worker.cgroup.is_some() { "inside" } else { "outside" };
     report
         .row(
-            format!("Probes' cost to a page-fault loop {place} a container, {rounds} rounds"),
+            format!("Probes' cost to page faults {place} a container"),
             format!("{}%: {beyond} points more", Estimate::of(&heddle)),
         )
+        .given(format!("{rounds} rounds"))
         .peer(format!("an empty program: {}%", Estimate::of(&empty)))
-        .target("at most 2 points more", beyond.median <= 2.0)
+        .target(beyond.median, Bound::AtMost(2.0), " points more")
         .spoil_if(switch.met_others());
 }
 
@@ -71,12 +72,10 @@ fn build(switch: &mut Switch, cluster: &Cluster, rounds: usize, report: &mut Rep
     });
     let cost = Estimate::of(&paired(&heddle, &off, percent_more));
     report
-        .row(
-            format!("Probes' cost to a C build in a container, {rounds} rounds"),
-            format!("{cost}%"),
-        )
-        .peer(format!("no probes: {:.0} ms a build", Estimate::of(&off).median))
-        .target("under 2%", cost.median < 2.0)
+        .row("Probes' cost to a C build", format!("{cost}%"))
+        .given(format!("{rounds} rounds"))
+        .peer(format!("no probes: {:.0} ms a build", median(&off)))
+        .target(cost.median, Bound::Under(2.0), "%")
         .spoil_if(switch.met_others());
 }
 

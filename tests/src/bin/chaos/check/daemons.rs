@@ -1,0 +1,74 @@
+//! Nothing is left behind, and the daemons neither crash nor grow.
+
+use std::time::Duration;
+
+use heddle_tests::MIB;
+
+use super::{Complaints, Rule};
+use crate::evidence::Evidence;
+use crate::faults::Kind;
+use crate::ledger::{Ledger, Vitals};
+use crate::rig::name;
+
+/// A leader has a connection for each node, and an agent one for each peer.
+const SPARE_DESCRIPTORS: usize = 16;
+/// For the store's cache, which is bounded but fills slowly, and for the allocator's whims.
+const SPARE_MEMORY: u64 = 24 * MIB;
+
+pub(super) fn check(evidence: &Evidence, out: &mut Complaints) {
+    let Evidence { remains, ledger, crashes, .. } = evidence;
+    remains.processes.iter().for_each(|it| out.add(Rule::NoProcess, it.clone()));
+    remains.cgroups.iter().for_each(|it| out.add(Rule::NoCgroup, it.display().to_string()));
+    remains.mounts.iter().for_each(|it| out.add(Rule::NoMount, it.clone()));
+    remains.paths.iter().for_each(|it| out.add(Rule::NoDirectory, it.display().to_string()));
+    crashes.iter().for_each(|it| out.add(Rule::NoCrash, it.clone()));
+    exits(ledger, out);
+
+    let (Some(first), Some(last)) = (ledger.readings.first(), ledger.readings.last()) else {
+        return;
+    };
+    let settled = ledger.readings.iter().find(|reading| reading.when == crate::CALM[0]);
+    for before in &first.daemons {
+        let Some(now) = last.daemons.iter().find(|it| it.name == before.name) else {
+            out.add(Rule::NoCrash, format!("{} is not running", before.name));
+            continue;
+        };
+        descriptors(before, now, out);
+        let then = settled.and_then(|then| then.daemons.iter().find(|it| it.pid == now.pid));
+        if let Some(then) =
+            then.filter(|then| now.resident_bytes > then.resident_bytes + SPARE_MEMORY)
+        {
+            let [from, to] = [then, now].map(|it| it.resident_bytes / MIB);
+            out.add(Rule::FlatMemory, format!("{} grew from {from} to {to} MiB", now.name));
+        }
+    }
+}
+
+/// A daemon may give up while its own disk is full, for systemd to start it again.
+fn exits(ledger: &Ledger, out: &mut Complaints) {
+    const NOTICED_WITHIN: Duration = Duration::from_secs(30);
+    for &(machine, status, at) in &ledger.exits {
+        let mut blows = ledger.blows.iter().filter(|it| it.machine == machine);
+        let was_full = blows.any(|it| {
+            matches!(it.kind, Kind::Fill(_)) && (it.began..it.healed + NOTICED_WITHIN).contains(&at)
+        });
+        if !was_full || status.code() != Some(125) {
+            let (name, at) = (name(machine), humantime::format_rfc3339_millis(at));
+            out.add(Rule::NoCrash, format!("{name} ended at {at} with {status}"));
+        }
+    }
+}
+
+fn descriptors(before: &Vitals, now: &Vitals, out: &mut Complaints) {
+    let Vitals { name, descriptors, .. } = now;
+    let is_a_jobs = |it: &&String| {
+        ["container_", "application_", "(deleted)"].iter().any(|part| it.contains(part))
+    };
+    for held in descriptors.iter().filter(is_a_jobs) {
+        out.add(Rule::NoDescriptor, format!("{name} holds {held}"));
+    }
+    let [from, to] = [before, now].map(|it| it.descriptors.len());
+    if to > from + SPARE_DESCRIPTORS {
+        out.add(Rule::NoDescriptor, format!("{name} went from {from} to {to}: {descriptors:?}"));
+    }
+}
