@@ -67,7 +67,7 @@ def cluster():
         (cluster.folder / "client.toml").touch()
         settings = cluster.folder / "scheduler.toml"
         settings.write_text('lease = "3s"\n')
-        shape = ("--node-mem", "4G", "--node-cpus", "4", "--config", settings)
+        shape = ("--node-mem", "4G", "--node-cpus", "4", "--scheduler-config", settings)
         try:
             run("heddle", "local", "start", *shape)
             yield cluster

@@ -40,7 +40,7 @@ time.sleep(600)
 DAG = """
 name = "wordcount"
 mem = "64M"
-attempts = 2
+retries = 1
 edge = [
   { from = "count", to = "sum", kind = "scatter-gather" },
   { from = "sum", to = "publish", kind = "order" },
@@ -100,7 +100,8 @@ def past(heddle):
         return start(name, "--queue", "batch", "--cpus", "2", "--", "sleep", "600")
 
     (heddle.folder / "local.toml").write_text(SETTINGS)
-    shape = ("--nodes", "2", "--node-mem", "1G", "--node-cpus", "2", "--config", "local.toml")
+    shape: tuple[str, ...] = ("--nodes", "2", "--node-mem", "1G", "--node-cpus", "2")
+    shape += ("--scheduler-config", "local.toml")
     try:
         heddle("local", "start", *shape)
         tasks = ("--name", "squares", "--array", "1-40", "--slots", "2", "--mem", "64M")

@@ -37,7 +37,7 @@ def test_a_graph_fails_whole_and_is_resumed(client, shared, tmp_path):
     )
     for name in "ab":
         (tmp_path / name).write_text(name * 2)
-    dag = heddle.Dag(mem="64M", attempts=2, env={"MENDED": str(shared / "mended")})
+    dag = heddle.Dag(mem="64M", retries=1, env={"MENDED": str(shared / "mended")})
     files = [tmp_path / "last.py", Path(heddle.__file__).parent]
     python = ["/usr/bin/python3", "-m", "last"]
     last = dag.vertex("last", python, worker=True, slots=1, files=files, outputs=["out-*"])

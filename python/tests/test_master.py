@@ -22,7 +22,7 @@ def test_the_example_runs_through_heddle_submit(client, installed, tmp_path):
 
 
 def test_an_unmanaged_master_keeps_its_containers_and_asks_through_a_restart(cluster, client):
-    application = client.submit(name="outside")
+    application = client.submit_master(name="outside")
     with heddle.Master(application) as master:
         events = master.events(timeout=30)
         assert (master.attempt, master.inherited) == (1, [])
@@ -59,7 +59,7 @@ def test_an_unmanaged_master_keeps_its_containers_and_asks_through_a_restart(clu
 
 
 def test_a_master_hears_that_its_application_was_killed(client):
-    application = client.submit()
+    application = client.submit_master()
     with pytest.raises(heddle.Error, match="attempt is over"), heddle.Master(application) as master:
         application.kill()
         list(master.events(timeout=30))

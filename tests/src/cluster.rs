@@ -60,7 +60,7 @@ impl Cluster {
     pub fn start_daemons(&self) {
         let Setup { nodes, node_mem, node_cpus, .. } = self.setup;
         let shape = format!("--nodes {nodes} --node-mem {node_mem} --node-cpus {node_cpus}");
-        let files = "--config $SHARED/scheduler.toml --agent-config $SHARED/node.toml";
+        let files = "--scheduler-config $SHARED/scheduler.toml --agent-config $SHARED/node.toml";
         self.heddle(&format!("local start {shape} {files}")).exits(0);
         self.note_cgroups();
     }

@@ -111,7 +111,7 @@ async fn reload_scheduler(server: &Server) -> Result<Vec<String>> {
     ensure!(
         server.destination()?.is_some(),
         "the local cluster reads its settings only when it starts: run `heddle local stop`, and \
-         then `heddle local start --config FILE`"
+         then `heddle local start --scheduler-config FILE`"
     );
     let client = Client::connect_to_running(server).await?;
     let reloaded =

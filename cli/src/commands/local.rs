@@ -64,7 +64,7 @@ struct Start {
     node_cpus: Option<Cpus>,
     /// A TOML file of scheduler settings [default: the built-in settings]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    scheduler_config: Option<PathBuf>,
     /// A TOML file of node settings [default: the built-in settings]
     #[arg(long, value_name = "FILE")]
     agent_config: Option<PathBuf>,
@@ -129,7 +129,7 @@ impl Start {
             written.get("fetch").and_then(|it| it.get("allow_loopback")).is_none();
         node.memory = self.node_mem.or(node.memory);
         node.cpus = self.node_cpus.or(node.cpus);
-        let scheduler = Source::new(Kind::Scheduler, self.config).load()?;
+        let scheduler = Source::new(Kind::Scheduler, self.scheduler_config).load()?;
         Ok(Some(Shape { nodes: self.nodes.unwrap_or(1), scheduler, node }))
     }
 }

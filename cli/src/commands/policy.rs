@@ -33,7 +33,7 @@ pub struct Policy {
     /// Try waiting tasks without their location hints at this interval. With 0, no container idles
     /// while a task waits [default: the scheduler's locality delay and fallbacks]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
-    delay: Option<Span>,
+    locality_delay: Option<Span>,
     /// Pass containers to and from your other sessions that do: to the oldest, or in equal shares
     /// [default: keep them]
     #[arg(long, value_name = "HOW", ignore_case = true)]
@@ -57,7 +57,7 @@ impl From<Policy> for v1::SessionOptions {
             dag_priority: policy.dag_priority.into(),
             vertex_priority: policy.vertex_priority.into(),
             ready_first: policy.ready_first,
-            delay_micros: policy.delay.map(Span::as_micros),
+            delay_micros: policy.locality_delay.map(Span::as_micros),
             recycling: policy.recycle.unwrap_or_default().into(),
         }
     }

@@ -18,7 +18,7 @@ pub struct Reuse {
     /// Retire a container after so many tasks [default: no limit]
     #[arg(long, value_name = "N", allow_hyphen_values = true, conflicts_with = "no_reuse")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
-    max_tasks: Option<u32>,
+    tasks_per_container: Option<u32>,
     /// Use the warm containers of this session, by id or name [default: containers of its own]
     #[arg(long, value_name = "SESSION")]
     session: Option<String>,
@@ -49,7 +49,7 @@ impl Reuse {
             retries: self.retries.unwrap_or(0),
             max_memory_bytes: self.max_mem.unwrap_or_default().0,
             never_rerun: self.never_rerun,
-            tasks_per_container: self.max_tasks.unwrap_or(self.no_reuse.into()),
+            tasks_per_container: self.tasks_per_container.unwrap_or(self.no_reuse.into()),
             ..Default::default()
         }
     }

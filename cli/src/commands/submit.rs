@@ -51,8 +51,9 @@ A job file:
 
 Any flag of `heddle run` or `map` that describes the work is a key. Those at the top are defaults,
 and paths are relative to the file. A vertex has `tasks`, `array`, `each_line` or `each_file`, and may
-have `attempts` (4), `speculate`, `slow_start`, `full_start`, `silence`, `stage`, `rack_fallback` and
-`any_fallback`. A task reads $HEDDLE_INPUTS/PRODUCER/* and writes $HEDDLE_OUTPUTS/CONSUMER/N.
+have `speculate`, `slow_start`, `full_start`, `silence`, `stage`, `rack_fallback` and `any_fallback`.
+Its `retries` are 3 by default. A task reads $HEDDLE_INPUTS/PRODUCER/* and writes
+$HEDDLE_OUTPUTS/CONSUMER/N.
 
 In place of vertices there may be a [master], with a `command`, `attempts` and `keep_containers`.
 With `unmanaged = true` it has no command: you start the master yourself.

@@ -118,7 +118,7 @@ impl Part {
         let (request, own) = work
             .request(flags.command, true)
             .await
-            .map_err(|error| blame(&["file", "archive", "secret", "credentials"], error))?;
+            .map_err(|error| blame(&["file", "archive", "secret", "fetch-credentials"], error))?;
         uploads.join(own);
         let spec = request.spec.unwrap_or_default();
         let sources: &[_] = match keys.line("each-file").or(keys.line("each-line")) {

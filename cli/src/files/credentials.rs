@@ -1,4 +1,4 @@
-//! The file that `--credentials` names.
+//! The file that `--fetch-credentials` names.
 
 use std::path::Path;
 

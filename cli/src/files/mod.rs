@@ -48,7 +48,7 @@ pub struct Inputs {
     visibility: Visibility,
     /// A TOML file with a [[credential]] for each URL prefix that needs one [default: none]
     #[arg(long, value_name = "FILE")]
-    credentials: Option<PathBuf>,
+    fetch_credentials: Option<PathBuf>,
 }
 
 impl Inputs {
@@ -60,7 +60,7 @@ impl Inputs {
 
     /// Adds them to `spec`, and returns what may have to be uploaded for that.
     pub async fn add_to(self, spec: &mut v1::ContainerSpec) -> Result<Uploads> {
-        let credentials = self.credentials.as_deref().map(credentials::load).transpose()?;
+        let credentials = self.fetch_credentials.as_deref().map(credentials::load).transpose()?;
         spec.credentials = credentials.unwrap_or_default();
         let files = self.file.into_iter().map(|file| (ResourceType::File, file));
         let archives = self.archive.into_iter().map(|archive| (ResourceType::Archive, archive));

@@ -7,7 +7,7 @@ const MASTER: &str = "mem = '1G'\nshell = true\nenv = { A = 'x y' }\n\n[master]\
                       shell = false\ncpus = 0.5\nkeep_containers = true\ncommand = ['./m', '-v']\n";
 const GRAPH: &str = "name = 'job'\nmem = '128M'\ntasks = 8\nno_reuse = true\nenv = { A = 1, B = 2 }\n\
                      [[vertex]]\nname = 'sum'\ncommand = ['sum']\narray = '1-2'\nretries = 1\n\
-                     max_tasks = 5\nenv = { B = 3 }\nslow_start = '100%'\nrack_fallback = false\n\
+                     tasks_per_container = 5\nenv = { B = 3 }\nslow_start = '100%'\nrack_fallback = false\n\
                      [[vertex]]\nname = 'count'\ncommand = ['count']\nspeculate = true\n\
                      [[edge]]\nfrom = 'count'\nto = 'sum'\nkind = 'scatter-gather'\n";
 
@@ -88,7 +88,7 @@ fn a_fault_is_named_with_its_line() {
         ("taks = 2".into(), "line 4: there is no key taks: did you mean tasks?"),
         ("tasks = -1".into(), "line 4: tasks: "),
         ("tasks = [1, 2]".into(), "line 4: tasks takes one value"),
-        ("attempts = 0".into(), "line 4: attempts: "),
+        ("retries = -1".into(), "line 4: retries: "),
         ("queue = 'q'".into(), "line 4: queue is the whole job's"),
         ("tasks = 1\narray = '1-2'".into(), "line 1: vertex a: array cannot go with tasks"),
         ("slow_start = 2".into(), "line 4: slow_start: '2' is not a share"),

@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Parser, value_parser};
+use clap::Parser;
 use heddle_proto::{Span, text, v1};
 
 use super::{Keys, Line, Lines, Table};
@@ -12,7 +12,7 @@ use crate::{
     map::Array,
 };
 
-const ATTEMPTS: u32 = 4;
+const RETRIES: u32 = 3;
 const MAX_NAME: usize = 64;
 /// These are the whole job's.
 const ONLY_AT_THE_TOP: [&str; 9] = [
@@ -27,11 +27,8 @@ const ONLY_AT_THE_TOP: [&str; 9] = [
     "never-rerun",
 ];
 /// Keys that answer the same question.
-const RIVALS: [&[&str]; 3] = [
-    &["tasks", "array", "each-line", "each-file"],
-    &["attempts", "retries"],
-    &["no-reuse", "max-tasks"],
-];
+const RIVALS: [&[&str]; 2] =
+    [&["tasks", "array", "each-line", "each-file"], &["no-reuse", "tasks-per-container"]];
 
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
@@ -44,9 +41,6 @@ pub struct Flags {
     pub source: Source,
     #[arg(long)]
     pub command: Vec<OsString>,
-    #[arg(long, conflicts_with_all = ["retries", "never_rerun"])]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    attempts: Option<u32>,
     #[arg(long)]
     rack_fallback: Option<bool>,
     #[arg(long)]
@@ -121,12 +115,11 @@ impl Flags {
     /// All that does not depend on files, or on other vertices.
     pub fn describe(&self, name: &str) -> v1::Vertex {
         let options = self.reuse.options();
-        let attempts = self.attempts.unwrap_or(if options.never_rerun { 1 } else { ATTEMPTS });
         v1::Vertex {
             name: name.into(),
             worker: options.worker,
             slots: options.slots,
-            retries: self.reuse.retries.unwrap_or(attempts - 1),
+            retries: self.reuse.retries.unwrap_or(if options.never_rerun { 0 } else { RETRIES }),
             max_memory_bytes: options.max_memory_bytes,
             tasks_per_container: options.tasks_per_container,
             rack_fallback: self.rack_fallback,

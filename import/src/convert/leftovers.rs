@@ -88,7 +88,7 @@ const FATES: &[(Fate, &str, &str)] = &[
     (Unless("0"), "give it to `heddle session start` as --min-held", "tez.am.session.min.held-containers"),
     (Lacking, "each job gives its own --mem and --cpus", "tez.task.resource.*"),
     (Lacking, "each job gives its own --queue", "tez.queue.name"),
-    (Unless("4"), "a job file gives `attempts`, which is 4 by default", "tez.am.task.max.failed.attempts"),
+    (Unless("4"), "a job file gives `retries`, which allow 4 attempts by default", "tez.am.task.max.failed.attempts"),
     (Unless("0"), "only attempts that fail are counted", "tez.am.task.max.attempts"),
     (Unless("300000"), "a job file gives `silence`, which is 5m by default", "tez.task.timeout-ms"),
     (Unless("true"), "a retry always goes first, and to any node", "tez.am.task.reschedule.*"),

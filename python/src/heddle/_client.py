@@ -101,9 +101,9 @@ class Client:
         request.session.CopyFrom(_options.session(options))
         return self._submit(request, {}, detach=True)
 
-    def submit(
+    def submit_master(
         self,
-        master: Command | None = None,
+        command: Command | None = None,
         *,
         attempts: int | None = None,
         keep_containers: bool = False,
@@ -114,12 +114,12 @@ class Client:
 
         With no command the master is unmanaged: give the application to `heddle.Master`.
         """
-        _options.check(options, _options.Owner if master is None else _options.Run)
+        _options.check(options, _options.Owner if command is None else _options.Run)
         uploads: Uploads = {}
-        request = _options.request(master or (), options, uploads)
+        request = _options.request(command or (), options, uploads)
         request.master.CopyFrom(
             pb.MasterOptions(
-                unmanaged=master is None, max_attempts=attempts, keep_containers=keep_containers
+                unmanaged=command is None, max_attempts=attempts, keep_containers=keep_containers
             )
         )
         return self._submit(request, uploads, detach)

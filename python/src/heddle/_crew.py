@@ -45,7 +45,7 @@ class Crew:
         # The open ask, and how many grants it is still owed.
         self._ask = self._owed = 0
         self._chores = queue.SimpleQueue[Callable[[], None] | None]()
-        self.application = client.submit(**_only(options, _options.Owner))
+        self.application = client.submit_master(**_only(options, _options.Owner))
         try:
             self._master = Master(self.application)
         except BaseException:

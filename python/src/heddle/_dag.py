@@ -11,7 +11,7 @@ from heddle.v1 import dag_pb2, scheduler_pb2, tasks_pb2
 
 EdgeKind = Literal["order", "one-to-one", "broadcast", "scatter-gather"]
 
-_ATTEMPTS = 4
+_RETRIES = 3
 
 
 class _Vertex(NamedTuple):
@@ -56,8 +56,8 @@ class Dag:
         merged["env"] = {**self._options.get("env", {}), **options.get("env", {})}
         merged["secrets"] = {**self._options.get("secrets", {}), **options.get("secrets", {})}
         merged["resources"] = {**self._options.get("resources", {}), **options.get("resources", {})}
-        if merged.get("attempts", 1) < 1 or merged.get("slots", 1) < 1:
-            raise ValueError("attempts and slots must be at least 1")
+        if merged.get("retries", 0) < 0 or merged.get("slots", 1) < 1:
+            raise ValueError("retries must be at least 0, and slots at least 1")
         self._vertices[name] = _Vertex(command, tasks, None if items is None else [*items], merged)
         return name
 
@@ -108,9 +108,9 @@ class Dag:
             staged = _options.take_staged(own)
             if staged and items is None:
                 raise ValueError(f"vertex {name} has '{{}}' among its files, but no items")
-            attempts = own.get("attempts", 1 if request.job.never_rerun else _ATTEMPTS)
+            retries = own.get("retries", 0 if request.job.never_rerun else _RETRIES)
             vertex = _describe(command, own, uploads)
-            vertex.name, vertex.tasks, vertex.retries = name, count, attempts - 1
+            vertex.name, vertex.tasks, vertex.retries = name, count, retries
             request.job.vertices.append(vertex)
             counts[name] = count
             # Tasks that have no item leave a `{}` in their command as it is.
@@ -128,7 +128,7 @@ def _describe(command: Command, options: _options.Vertex, uploads: Uploads) -> d
         worker=options.get("worker", False),
         slots=options.get("slots"),
         max_memory_bytes=_options.size(options["max_mem"]) if "max_mem" in options else 0,
-        tasks_per_container=options.get("max_tasks"),
+        tasks_per_container=options.get("tasks_per_container"),
         speculate=options.get("speculate", False),
         silence_micros=_options.micros(options.get("silence")),
         slow_start=options.get("slow_start"),

@@ -35,7 +35,7 @@ class Launch(TypedDict, total=False):
     files: Sources
     archives: Sources
     visibility: Literal["application", "private", "public"]
-    credentials: Sequence[Mapping[str, str]]
+    fetch_credentials: Sequence[Mapping[str, str]]
     secrets: Mapping[str, bytes]
     timeout: float
     grace: float
@@ -66,11 +66,12 @@ class Job(TypedDict, total=False):
 
 class Reuse(TypedDict, total=False):
     max_mem: int | str
-    max_tasks: int
+    tasks_per_container: int
+    retries: int
 
 
 class Tasks(Job, Reuse, total=False):
-    retries: int
+    pass
 
 
 class Ask(Size, Place, total=False):
@@ -94,7 +95,6 @@ class Calls(Ask, Launch, Owner, Tasks, total=False):
 
 
 class Vertex(Container, Reuse, total=False):
-    attempts: int
     slots: int
     worker: bool
     speculate: bool
@@ -117,7 +117,7 @@ class Session(Owner, total=False):
     dag_priority: Literal["fifo", "concurrent"]
     vertex_priority: Literal["intact", "normalize"]
     ready_first: bool
-    delay: float
+    locality_delay: float
     recycle: Literal["fifo", "fair"]
 
 
@@ -226,7 +226,7 @@ def spec(command: Command, options: Program, uploads: Uploads) -> types_pb2.Cont
         grace_micros=micros(options.get("grace")),
         timeout_micros=micros(options.get("timeout")),
         outputs=options.get("outputs"),
-        credentials=[files_pb2.Credential(**it) for it in options.get("credentials", ())],
+        credentials=[files_pb2.Credential(**it) for it in options.get("fetch_credentials", ())],
         no_network=options.get("no_network", False),
         read_only=options.get("read_only", False),
         writable=map(os.fsencode, options.get("writable", ())),
@@ -280,7 +280,7 @@ def job(options: Tasks, slots: int | None, worker: bool) -> tasks_pb2.JobOptions
         retries=options.get("retries"),
         max_memory_bytes=size(options["max_mem"]) if "max_mem" in options else 0,
         never_rerun=options.get("never_rerun", False),
-        tasks_per_container=options.get("max_tasks"),
+        tasks_per_container=options.get("tasks_per_container"),
     )
 
 
@@ -294,6 +294,6 @@ def session(options: Session) -> tasks_pb2.SessionOptions:
             dag_pb2.VertexPriority, "VERTEX_PRIORITY", options.get("vertex_priority")
         ),
         ready_first=options.get("ready_first", False),
-        delay_micros=micros(options.get("delay")),
+        delay_micros=micros(options.get("locality_delay")),
         recycling=choice(dag_pb2.Recycling, "RECYCLING", options.get("recycle")),
     )

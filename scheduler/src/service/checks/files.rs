@@ -112,7 +112,7 @@ fn check_url(text: &str) -> Check {
     check_length("its URL", text.len(), MAX_URL)?;
     let url = Url::parse(text).map_err(|error| format!("its source is no URL: {error}"))?;
     require(url.username().is_empty() && url.password().is_none(), || {
-        "its URL holds a user or a password: pass those with --credentials".into()
+        "its URL holds a user or a password: pass those with --fetch-credentials".into()
     })?;
     match url.scheme() {
         "http" | "https" | "s3" | "webhdfs" => {
@@ -232,7 +232,7 @@ mod tests {
             (problem(|spec| spec.local_resources[0].sha256 = "abc".into()), "64 digits"),
             (problem(|spec| spec.local_resources[0].visibility = 9), "visibility"),
             (from("hush"), "no URL"),
-            (from("https://bob:hush@example.org/a"), "--credentials"),
+            (from("https://bob:hush@example.org/a"), "--fetch-credentials"),
             (from("ftp://example.org/hush"), "'ftp' is not among"),
             (from("file://host/a"), "file:///PATH"),
             (from("s3:///a"), "bucket"),

@@ -153,7 +153,7 @@ fn graph(name: &str, mark: &str, size: usize, nap: usize) -> String {
     format!(
         r#"name = "{name}"
         mem = "32M"
-        attempts = 100
+        retries = 99
         edge = [{{ from = "make", to = "sum", kind = "scatter-gather" }}]
         [[vertex]]
         name = "make"

@@ -108,7 +108,7 @@ fn bad_input_gets_one_line() {
         ("agent --config $SHARED/typo.toml", "state_dri"),
         ("scheduler --config $SHARED/typo.toml", "state_dri"),
         ("local start --agent-config $SHARED/typo.toml", "state_dri"),
-        ("local start --config $SHARED/absent.toml", "absent.toml"),
+        ("local start --scheduler-config $SHARED/absent.toml", "absent.toml"),
     ] {
         cluster.heddle(args).refuses(culprit);
     }

@@ -132,7 +132,7 @@ fn a_node_whose_port_is_taken_does_its_other_work() {
     for (kind, said) in
         [("order", "2 of 2 tasks succeeded"), ("broadcast", "Address already in use")]
     {
-        let [a, b] = ["a", "b"].map(|name| vertex(name, 1, "attempts = 1", "true"));
+        let [a, b] = ["a", "b"].map(|name| vertex(name, 1, "retries = 0", "true"));
         let job = submit(&fleet, &[a, b, edge("a", "b", kind)]);
         fleet.heddle(&format!("wait {job}"));
         fleet.heddle(&format!("why {job}")).mentions(&[said]);
@@ -156,7 +156,7 @@ fn a_task_finds_its_partitions_and_is_held_to_their_names(mode: Mode) {
     let job = submit(
         &cluster,
         &[
-            "attempts = 1\nslots = 1\nread_only = true\n".into(),
+            "retries = 0\nslots = 1\nread_only = true\n".into(),
             vertex("write", 3, "", write),
             vertex("table", 1, "", "echo rows >$HEDDLE_OUTPUTS/add-up/0"),
             vertex("add-up", 3, "", add),
@@ -190,7 +190,7 @@ fn a_task_finds_its_partitions_and_is_held_to_their_names(mode: Mode) {
         ("ln -s /etc/passwd $HEDDLE_OUTPUTS/b/0", "$HEDDLE_OUTPUTS/b/0 is not an ordinary file"),
         ("echo >$HEDDLE_OUTPUTS/b/2", "they are named 0 to 1"),
     ] {
-        let [a, b] = [vertex("a", 1, "attempts = 1", script), vertex("b", 2, "", "true")];
+        let [a, b] = [vertex("a", 1, "retries = 0", script), vertex("b", 2, "", "true")];
         let job = submit(&cluster, &[a, b, edge("a", "b", "scatter-gather")]);
         cluster.heddle(&format!("wait {job}"));
         cluster.heddle(&format!("why {job}")).mentions(&[said]);
@@ -224,7 +224,7 @@ fn a_worker_is_timed_by_its_reports_and_not_by_its_fetch() {
     let cluster = Cluster::start(Mode::Root);
     let worker = |name: &str, silence: &str| {
         let keys = format!(
-            "worker = true\nattempts = 1\nslow_start = 0\nfull_start = 0\nsilence = '{silence}'"
+            "worker = true\nretries = 0\nslow_start = 0\nfull_start = 0\nsilence = '{silence}'"
         );
         let command = format!("command = ['/usr/bin/python3', '-c', '''{WORKER}''']");
         format!("[[vertex]]\nname = '{name}'\ntasks = 1\n{keys}\n{command}\n")

@@ -143,7 +143,7 @@ fn webhdfs_is_read_as_the_tenant() {
     );
     cluster.share("key.toml", key, 0o600);
     assert_eq!(
-        cluster.stdout(&format!("{own} --user daemon --credentials key.toml -- cat own")),
+        cluster.stdout(&format!("{own} --user daemon --fetch-credentials key.toml -- cat own")),
         "own"
     );
     assert_unlocalized(&cluster, &format!("--file {}", hdfs.url("/absent")), &["does not exist"]);
@@ -160,15 +160,19 @@ fn s3_is_read_with_the_tenants_key() {
     let file = "--visibility private --file s3://closed/deep/a%20b%25%C3%A9#data";
     for data in [noise(2_000_000), noise(1000)] {
         s3.put("closed/deep/a%20b%25%C3%A9", &data);
-        let ended = cluster.run(&format!("--credentials right.toml {file} -- cat data"));
+        let ended = cluster.run(&format!("--fetch-credentials right.toml {file} -- cat data"));
         ended.exited(0).output.prints(data);
     }
-    for options in ["--user daemon", "--user daemon --credentials wrong.toml"] {
+    for options in ["--user daemon", "--user daemon --fetch-credentials wrong.toml"] {
         assert_unlocalized(&cluster, &format!("{options} {file}"), &["403"]);
     }
-    let public = format!("--credentials right.toml {file}#visibility=public");
+    let public = format!("--fetch-credentials right.toml {file}#visibility=public");
     assert_unlocalized(&cluster, &public, &["403"]);
-    assert_unlocalized(&cluster, "--credentials right.toml --file s3://closed/absent", &["404"]);
+    assert_unlocalized(
+        &cluster,
+        "--fetch-credentials right.toml --file s3://closed/absent",
+        &["404"],
+    );
 
     let url = s3.put("open/lib.tar", archive::tar(&[("data", Entry::File(0o644, b"open"))]));
     assert_eq!(

@@ -108,7 +108,7 @@ fn nobody_gains_a_file_that_they_could_not_read() {
          mkdir tree; ln -s $PWD/secret tree/link; ln -s secret link",
     );
 
-    let with_key = "--credentials key.toml --visibility private";
+    let with_key = "--fetch-credentials key.toml --visibility private";
     let files = format!("--file {url}#a --file file://$SHARED/secret#b");
     let owner = cluster
         .spawn(&format!("{with_key} {files} -- sh -c 'readlink a b; exec workload ready hold'"));

@@ -32,7 +32,7 @@ fn a_thousand_tasks_use_two_containers() {
     job.record(0).assert(json!({"cause": "released", "tasks": {"interrupted": null}}));
 
     assert_eq!(containers(&map(&cluster, "--array 1-20 --slots 2 --no-reuse -- true")), 20);
-    let job = map(&cluster, "--array 1-5 --slots 1 --max-tasks 2 -- true");
+    let job = map(&cluster, "--array 1-5 --slots 1 --tasks-per-container 2 -- true");
     assert_eq!(job.containers(), "aabbc");
     job.assert_rule(0, "limit of 2").assert(json!({"tasks": {"count": 2}}));
     cluster.assert_no_containers();

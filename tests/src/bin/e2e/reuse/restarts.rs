@@ -48,7 +48,8 @@ fn no_task_runs_twice_for_the_death_of(role: &str) {
 
 fn a_container_that_ends_unheard_loses_no_end() {
     let cluster = Cluster::start(Mode::Root);
-    let client = start(&cluster, "--array 1-3 --slots 1 --max-tasks 2", 2, "echo unheard");
+    let client =
+        start(&cluster, "--array 1-3 --slots 1 --tasks-per-container 2", 2, "echo unheard");
     let scheduler = cluster.daemon("scheduler");
     let paused = cluster.pause("scheduler");
     cluster.open_gate("go");
