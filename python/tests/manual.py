@@ -99,6 +99,7 @@ class Page:
         for it in FENCE.finditer(source):
             line = source.count("\n", 0, it.start("text"))
             text = re.sub(f"(?m)^{it['indent']}", "", it["text"])
+            text = text.replace("cargo xtask run", "heddle run")
             self.blocks.append(Block(f"{path}:{line}", it["language"], text, it["mark"] or ""))
 
     def links(self) -> list[str]:
@@ -123,7 +124,7 @@ class Page:
 
 def heddle_lines(code: str) -> Iterator[list[str]]:
     """The arguments of each `heddle` command in some shell code."""
-    code = code.replace("\\\n", "").replace("cargo xtask run", "heddle run")
+    code = code.replace("\\\n", "")
     for line in (line for line in code.splitlines() if "heddle" in line):
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True

@@ -15,8 +15,8 @@ import pytest
 from conftest import CHECKOUT, run
 from manual import Page, Step, heddle_lines
 
-INDEX = CHECKOUT / "docs/README.md"
-PATHS = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *INDEX.parent.rglob("*.md")]
+INDEX = CHECKOUT / "README.md"
+PATHS = [INDEX, CHECKOUT / "CONTRIBUTING.md", *CHECKOUT.glob("docs/**/*.md")]
 PAGES = {path: Page(path) for path in sorted(PATHS)}
 # What might change the machine is never started, even if its mark was forgotten.
 UNSAFE = re.compile(
@@ -148,7 +148,7 @@ def test_every_file_is_read(folder: Path) -> None:
 
 
 def test_every_link_leads_somewhere_and_the_index_to_every_page() -> None:
-    listed = {INDEX, CHECKOUT / "README.md"}
+    listed = {INDEX}
     for path, page in PAGES.items():
         for link in page.links():
             name, _, anchor = link.partition("#")
