@@ -11,7 +11,11 @@ use heddle_proto::{
 use heddle_report::elapsed;
 use maud::{Markup, html};
 
-use super::{Period, px};
+use super::{
+    Period,
+    history::{Mark, marks, samples},
+    px,
+};
 
 const WIDTH: f64 = 1160.0;
 const AXIS: f64 = 62.0;
@@ -19,14 +23,6 @@ const GAP: f64 = 28.0 + AXIS;
 const PLOT: f64 = 210.0;
 /// The height of one mark's label.
 const ROW: f64 = 17.0;
-/// The most that a record keeps. With that many, earlier ones may be missing.
-const FULL_HISTORY: usize = 64;
-
-struct Mark {
-    at: Timestamp,
-    label: String,
-    tone: &'static str,
-}
 
 struct Chart<'a> {
     record: &'a Record,
@@ -108,52 +104,6 @@ pub fn draw(record: &Record) -> Markup {
             (chart.labels(&panels))
         } }
     }
-}
-
-/// From nothing, where the history is whole, and back to nothing.
-fn samples(record: &Record) -> Vec<Sample> {
-    let (line, history) = (record.timeline, &record.evidence.history);
-    let mut samples = history.clone();
-    if let Some(at) = line.threshold_crossed.filter(|_| !history.is_empty()) {
-        let held = history.iter().rfind(|it| it.at <= at).map_or(Bytes(0), |it| it.bytes);
-        samples.push(Sample { at, bytes: held.max(record.memory.limit_bytes) });
-    }
-    if !samples.is_empty() {
-        let start = line.started.filter(|_| history.len() < FULL_HISTORY && record.tasks.is_none());
-        samples.extend(
-            [start, line.empty].into_iter().flatten().map(|at| Sample { at, bytes: Bytes(0) }),
-        );
-    }
-    samples.sort_by_key(|sample| sample.at);
-    samples
-}
-
-fn marks(record: &Record) -> Vec<Mark> {
-    let (line, outside) = (record.timeline, record.evidence.last_outside_signal.as_ref());
-    let warning = record.settings.as_ref().and_then(|settings| settings.warning);
-    let all = [
-        (
-            line.warned,
-            warning.map_or("warned".into(), |it| format!("{} as a warning", it.signal)),
-            "busy",
-        ),
-        (line.threshold_crossed, "passed its limit".into(), "warn"),
-        (record.would_have_killed.map(|spared| spared.at), "would have been killed".into(), "bad"),
-        (
-            outside.map(|it| it.at),
-            outside.map(|it| format!("{} from outside", it.signal)).unwrap_or_default(),
-            "bad",
-        ),
-        (line.sigterm, "SIGTERM".into(), "taken"),
-        (line.sigkill, "SIGKILL".into(), "bad"),
-        (line.empty, "empty".into(), "quiet"),
-    ];
-    let mut marks: Vec<_> = all
-        .into_iter()
-        .filter_map(|(at, label, tone)| Some(Mark { at: at?, label, tone }))
-        .collect();
-    marks.sort_by_key(|mark| mark.at);
-    marks
 }
 
 impl Panel<'_> {

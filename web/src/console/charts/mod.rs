@@ -1,6 +1,7 @@
 //! Drawings, as SVG. Each is of bounded size, whatever it is given.
 
 pub mod graph;
+mod history;
 pub mod memory;
 pub mod timeline;
 
