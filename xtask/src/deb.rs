@@ -9,6 +9,7 @@ use xshell::{TempDir, cmd};
 use crate::host::Host;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const TOOLS: [&str; 2] = ["binutils", "dpkg-dev"];
 const SETTINGS: [&str; 4] = ["agent.toml", "client.toml", "executor.toml", "scheduler.toml"];
 const UNITS: [&str; 4] = ["agent", "containers", "drain", "scheduler"];
 const NEEDRESTART: &str = "etc/needrestart/conf.d/heddle.conf";
@@ -48,7 +49,7 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(host: &'a Host, programs: &Path) -> Result<Self> {
-        host.apt_install(&["binutils", "dpkg-dev"])?;
+        host.apt_install(&TOOLS)?;
         let work = host.sh.create_temp_dir()?;
         let tree = Self { host, root: work.path().join("root"), work };
         let (sh, root) = (&host.sh, &tree.root);

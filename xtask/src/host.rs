@@ -155,3 +155,10 @@ pub fn digest(recipe: impl Hash) -> String {
     recipe.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
 }
+
+/// The second word of each of apt's lines whose first is `key`.
+pub fn words_after<'a>(key: &str, text: &'a str) -> Vec<&'a str> {
+    text.lines()
+        .filter_map(|line| line.trim().strip_prefix(key)?.split_whitespace().next())
+        .collect()
+}

@@ -3,8 +3,10 @@
 mod deb;
 mod ebpf;
 mod failures;
+mod fuzz;
 mod host;
 mod python;
+mod steps;
 mod tally;
 mod test;
 mod tools;
@@ -38,6 +40,8 @@ enum Task {
     },
     /// Run the end-to-end tests in a VM, under systemd with full cgroup v2
     Vm(vm::Options),
+    /// Fuzz every parser and decoder, guided by coverage
+    Fuzz(fuzz::Options),
     /// Run the scheduler's simulation on many more seeds than the unit tests do
     Simulate {
         #[arg(value_name = "FROM..TO", default_value = "0..20000")]
@@ -64,11 +68,12 @@ fn main() -> Result<()> {
             cmd!(host.sh, "cargo build --release --locked --package heddle").quiet().run()?;
             exec(Command::new(host.target.join("release/heddle")).arg("run").args(theirs))
         }
-        Task::Test => test::all(&host).conclude(),
+        Task::Test => test::all(&host)?.conclude(),
         Task::Deb(options) => deb::run(&host, &options),
         Task::Ebpf { check: true } => ebpf::check(&host),
         Task::Ebpf { check: false } => ebpf::update(&host),
         Task::Vm(options) => vm::run(&host, &options)?.conclude(),
+        Task::Fuzz(options) => fuzz::run(&host, &options),
         Task::Simulate { seeds } => {
             let test = cmd!(host.sh, "cargo test --release --locked --package heddle-scheduler");
             Ok(test.args(["--lib", "simulation"]).env("HEDDLE_SEEDS", seeds).run()?)
@@ -84,7 +89,7 @@ fn main() -> Result<()> {
             host.apt_install(&["curl", "iproute2", "python3-venv"])?;
             host.require("cc", &["gcc", "libc6-dev"])?;
             let bench = host.build_complete(&["heddle", "workload", "bench"])?.join("bench");
-            exec(Command::from(host.as_root(bench)?).args(["--docs", "docs"]).args(theirs))
+            exec(Command::from(host.as_root(bench)?).args(theirs))
         }
     }
 }

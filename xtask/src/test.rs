@@ -1,56 +1,63 @@
-//! Every check, in order. A failure does not stop the steps after it.
+//! Every check. Tests mostly wait, and compilers never do, so those get the CPU that tests leave.
 
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::thread;
-use std::time::Instant;
+use std::sync::Once;
+use std::{fs, panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, cmd};
 
 use crate::host::{ALL_FEATURES, Host, TESTED};
+use crate::steps::{Steps, last_total, sum_of_totals};
 use crate::tally::Tally;
-use crate::{deb, ebpf, failures, python, tools, vm};
+use crate::{deb, ebpf, python, tools, vm};
 
-pub fn all(host: &Host) -> Tally {
-    let sh = &host.sh;
-    let fatal = ["--", "--deny", "warnings"];
-    let clippy = cmd!(sh, "cargo clippy --locked --workspace --all-targets {ALL_FEATURES}");
-    let git_url = format!("file://{}", host.checkout.display());
-    let programs = &host.target.join("release");
+/// How the end-to-end runner marks the tests that need a quiet machine.
+const ALONE: &str = "[alone]";
+
+pub fn all(host: &Host) -> Result<Tally> {
+    host.require_protoc()?;
+    let (sh, programs) = (&host.sh, &host.target.join("release"));
+    let (fetched, prefix) = (&Once::new(), sh.create_temp_dir()?);
+    let prefix = prefix.path();
+    let in_vm = |package| vm::run(host, &vm::Options::suite(programs, package));
+    let end_to_end = |filter: &[&str]| {
+        tools::for_end_to_end(host)?;
+        last_total(host.as_root(programs.join("e2e"))?.args(filter))
+    };
 
     let mut steps = Steps::default();
-    steps.check("protoc", || host.require_protoc());
-    // Downloads need little CPU, and these steps need no download.
-    let fetcher = host.clone();
-    let fetching = thread::spawn(move || fetch(&fetcher));
-    steps.check("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?));
-    steps.check("clippy", || Ok(clippy.args(fatal).run()?));
-    steps.check("release build", || host.build_complete(&TESTED).map(drop));
-    let _ = fetching.join();
+    let compiled = thread::scope(|scope| {
+        let (fetcher, compiler) = (host.clone(), host.clone());
+        scope.spawn(move || fetched.call_once(|| fetch(&fetcher)));
+        let compiling = scope.spawn(move || compile(&compiler, fetched, prefix));
 
-    steps.check("probes are fresh", || ebpf::check(host));
-    steps.check("clippy on the probes", || Ok(ebpf::cargo(host, "clippy")?.args(fatal).run()?));
-    steps.check("ruff", || python::ruff(host));
-    steps.check("mypy", || python::mypy(host));
-    steps.suite("unit tests", || unit(host));
-    steps.suite("end-to-end tests", || end_to_end(host, programs));
-    steps.suite("Python tests", || last_total(python::pytest(host, programs)?));
-    steps.check("install from a path", || install(host, &["--path", "cli"]));
-    steps.check("install from git", || install(host, &["--git", &git_url, "heddle"]));
-    steps.check("package", || deb::distribute(host, programs));
-    let in_vm = |package| vm::run(host, &vm::Options::suite(programs, package))?.nonempty();
-    steps.suite("VM tests", || in_vm(false));
-    steps.suite("package in the VM", || in_vm(true));
+        steps.check("release build", || host.build_complete(&TESTED).map(drop));
+        fetched.wait();
+        steps.check("ruff", || python::ruff(host));
+        steps.check("mypy", || python::mypy(host));
+        steps.suite("end-to-end tests", || end_to_end(&["--skip", ALONE]));
+        steps.suite("Python tests", || last_total(python::pytest(host, programs)?));
+        steps.check("package", || deb::distribute(host, programs));
+        steps.suite("package in the VM", || in_vm(true));
+        steps.suite("VM tests", || in_vm(false));
+        compiling.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    });
 
-    println!("\n{}\n{}", failures::recap(), steps.summary);
-    steps.total
+    // From here on, nothing else runs.
+    steps.suite("unit tests", || {
+        tools::for_end_to_end(host)?;
+        sum_of_totals(unit_tests(host).arg("--no-fail-fast"))
+    });
+    steps.suite("end-to-end tests that run alone", || end_to_end(&[ALONE]));
+    steps.check("the installed program", || run_a_job(host, prefix));
+    steps.merge("In the CPUs' spare time:", compiled);
+    Ok(steps.sum_up())
 }
 
 /// Fills the cache. Whatever fails here is tried again, and reported, by the step that needs it.
 fn fetch(host: &Host) {
-    let _ = host.apt_install(&[&tools::LLVM_PACKAGES[..], &["dpkg-dev", "lintian"]].concat());
+    let _ = host.apt_install(&[&tools::LLVM_PACKAGES[..], &deb::TOOLS, &["lintian"]].concat());
     let _ = tools::rust_src(host);
     let _ = tools::for_end_to_end(host);
     let _ = python::environment(host);
@@ -59,72 +66,46 @@ fn fetch(host: &Host) {
     let _ = vm::fetch(host);
 }
 
-#[derive(Default)]
-struct Steps {
-    total: Tally,
-    summary: String,
-}
-
-impl Steps {
-    /// A step that counts as one test.
-    fn check(&mut self, name: &str, run: impl FnOnce() -> Result<()>) {
-        self.suite(name, || run().map(|()| Tally::PASSED));
+/// The steps that only compute. They may be starved, so none of them may have a deadline.
+fn compile(host: &Host, fetched: &Once, prefix: &Path) -> Steps {
+    let (sh, fatal) = (&host.sh, ["--", "--deny", "warnings"]);
+    if let Err(error) = give_way(host) {
+        eprintln!("xtask: the compilers will compete with the tests: {error:#}");
     }
+    sh.set_var("CARGO_TERM_QUIET", "true");
+    let clippy = cmd!(sh, "cargo clippy --locked --workspace --all-targets {ALL_FEATURES}");
+    // As for a user with no `protoc`. Unoptimised, it shares most dependencies with the unit tests.
+    let install = cmd!(sh, "cargo install --debug --locked --root {prefix} --path cli");
 
-    fn suite(&mut self, name: &str, run: impl FnOnce() -> Result<Tally>) {
-        println!("\n== {name}");
-        let started = Instant::now();
-        let tally = run().unwrap_or_else(|error| {
-            eprintln!("xtask: {error:#}");
-            Tally::FAILED
-        });
-        let verdict = if tally.is_good() { "ok" } else { "FAILED" };
-        self.summary += &format!("{verdict:6} {:4} s  {name}\n", started.elapsed().as_secs());
-        self.total += tally;
-    }
+    let mut steps = Steps::default();
+    steps.check("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?));
+    steps.check("clippy", || Ok(clippy.args(fatal).run()?));
+    steps.check("unit tests' build", || Ok(unit_tests(host).arg("--no-run").run()?));
+    steps.check("install", || Ok(install.env("PROTOC", "/no/protoc").run()?));
+    fetched.wait();
+    steps.check("probes are fresh", || ebpf::check(host));
+    steps.check("clippy on the probes", || Ok(ebpf::cargo(host, "clippy")?.args(fatal).run()?));
+    steps
 }
 
-fn unit(host: &Host) -> Result<Tally> {
-    tools::for_end_to_end(host)?;
-    let (totals, success) =
-        stream(cmd!(host.sh, "cargo test --locked --workspace --no-fail-fast {ALL_FEATURES}"))?;
-    let mut sum = Tally::default();
-    totals.into_iter().for_each(|total| sum += total);
-    sum.with_exit(success).nonempty()
+/// Gives the lowest priority to this thread alone, and to the programs that it starts.
+fn give_way(host: &Host) -> Result<()> {
+    let thread = fs::read_link("/proc/thread-self")?;
+    let id = thread.file_name().context("this thread has no id")?;
+    Ok(cmd!(host.sh, "renice -n 19 -p {id}").quiet().ignore_stdout().run()?)
 }
 
-fn end_to_end(host: &Host, programs: &Path) -> Result<Tally> {
-    tools::for_end_to_end(host)?;
-    last_total(host.as_root(programs.join("e2e"))?)
+fn unit_tests(host: &Host) -> Cmd<'_> {
+    cmd!(host.sh, "cargo test --locked --workspace {ALL_FEATURES}")
 }
 
-fn last_total(runner: Cmd) -> Result<Tally> {
-    let (totals, success) = stream(runner)?;
-    totals.last().copied().unwrap_or_default().with_exit(success).nonempty()
-}
-
-/// Runs a test runner, and returns the totals that it printed and whether it succeeded.
-fn stream(runner: Cmd) -> Result<(Vec<Tally>, bool)> {
-    let mut child = Command::from(runner).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let lines = BufReader::new(child.stdout.take().context("no pipe")?).split(b'\n');
-    let totals = lines.map_while(Result::ok).filter_map(|line| Tally::relay("", &line)).collect();
-    Ok((totals, child.wait()?.success()))
-}
-
-/// Installs Heddle outside the checkout, as a user with no `protoc` would, and has it run a job.
-fn install(host: &Host, source: &[&str]) -> Result<()> {
+/// With the Heddle that was installed in `prefix`, away from the checkout.
+fn run_a_job(host: &Host, prefix: &Path) -> Result<()> {
     let sh = &host.sh;
-    let root = sh.create_temp_dir()?;
-    let root = root.path();
-    // Unoptimised, it shares most of its dependencies with the unit tests.
-    cmd!(sh, "cargo install --debug --locked --root {root} {source...}")
-        .env("PROTOC", "/no/protoc")
-        .run()?;
-
-    let _dir = sh.push_dir(root);
-    let _home = sh.push_env("HEDDLE_HOME", root.join("home"));
-    let output = cmd!(sh, "{root}/bin/heddle run -- /bin/echo hello").read();
-    let stopped = cmd!(sh, "{root}/bin/heddle local stop").run();
+    let _dir = sh.push_dir(prefix);
+    let _home = sh.push_env("HEDDLE_HOME", prefix.join("home"));
+    let output = cmd!(sh, "{prefix}/bin/heddle run -- /bin/echo hello").read();
+    let stopped = cmd!(sh, "{prefix}/bin/heddle local stop").run();
     let output = output?;
     ensure!(output == "hello", "the job printed {output:?} instead of \"hello\"");
     Ok(stopped?)

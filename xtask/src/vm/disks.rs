@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::cmd;
 
-use super::VERDICT;
 use crate::host::{Host, digest};
 
+/// Starts the guest's last line, which ends with the script's exit code.
+pub const VERDICT: &str = "heddle-vm-exit-code=";
 /// Disks are numbered in no fixed order, and without an initrd only a partition has a name.
 pub const ROOT_DEVICE: &str = "PARTUUID=68656464-01";
 const PARTITIONS: &str = "label: dos\nlabel-id: 0x68656464\nstart=1MiB\n";

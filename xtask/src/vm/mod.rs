@@ -1,6 +1,7 @@
 //! Runs the end-to-end tests, the package's test or a script in a throwaway VM on each kernel.
 
 mod disks;
+mod kernel;
 mod machine;
 
 use std::path::{Path, PathBuf};
@@ -10,23 +11,21 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
+use self::kernel::Kernel;
 use self::machine::Machine;
 use crate::host::{Host, TESTED};
 use crate::tally::Tally;
 use crate::{deb, tools};
 
-/// Starts the guest's last line, which ends with the script's exit code.
-const VERDICT: &str = "heddle-vm-exit-code=";
-
 #[derive(Args, Default)]
 pub struct Options {
-    /// Boot only this kernel [default: both at once]
+    /// Boot only this kernel [default: both, which share the tests; 6.1 for the package]
     #[arg(long)]
     kernel: Option<Kernel>,
     /// Run these commands as root instead of the tests, with the last release build on PATH
     #[arg(long, value_name = "COMMANDS", conflicts_with = "test_args")]
     shell: Option<String>,
-    /// Install, upgrade, reboot and remove the Debian package instead
+    /// Take the Debian package through an upgrade, steps of the clock and a power cut instead
     #[arg(long, conflicts_with = "test_args")]
     package: bool,
     /// Use the `heddle`, `workload` and `e2e` in this folder instead of building them
@@ -43,36 +42,11 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Kernel {
-    #[value(name = "6.1")]
-    V6_1,
-    #[value(name = "6.12")]
-    V6_12,
-}
-
-impl Kernel {
-    fn version(self) -> &'static str {
-        match self {
-            Self::V6_1 => "6.1",
-            Self::V6_12 => "6.12",
-        }
-    }
-
-    /// The Debian package that depends on the newest image.
-    fn metapackage(self) -> &'static str {
-        match self {
-            Self::V6_1 => "linux-image-cloud-amd64",
-            Self::V6_12 => "linux-image-6.12-cloud-amd64",
-        }
-    }
-}
-
 /// Gets all that a run needs but the programs.
 pub fn fetch(host: &Host) -> Result<()> {
     let _qemu = machine::qemu(host)?;
     for &kernel in Kernel::value_variants() {
-        machine::vmlinuz(host, kernel)?;
+        kernel.image(host)?;
     }
     disks::root(host).map(drop)
 }
@@ -101,11 +75,23 @@ pub fn run(host: &Host, options: &Options) -> Result<Tally> {
     let ci = host.sh.var("CI").map_or(String::new(), |ci| format!("export CI={}", quote(&ci)));
     let disks = disks::prepare(host, work.path(), &payload, &format!("{ci}\n{script}\n"))?;
 
-    let kernels = options.kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref);
-    let machine = |&kernel| Ok((kernel, Machine::new(host, kernel, &disks, options.package)?));
+    let kernels = match &options.kernel {
+        Some(kernel) => std::slice::from_ref(kernel),
+        None if options.package => &[Kernel::Old],
+        None => Kernel::value_variants(),
+    };
+    let machine = |&kernel: &Kernel| {
+        let share = if kernels.len() > 1 { kernel.share() } else { "" };
+        let settings = format!("systemd.setenv=HEDDLE_TEST_SHARE={share}");
+        let mut machine = Machine::new(host, kernel, &disks, &settings)?;
+        if !options.package {
+            machine.forbid_reboots();
+        }
+        Ok(machine)
+    };
     let machines = kernels.iter().map(machine).collect::<Result<Vec<_>>>()?;
     let is_script = options.shell.is_some();
-    let boot = |(kernel, machine)| thread::spawn(move || judge(kernel, machine, is_script));
+    let boot = |machine| thread::spawn(move || judge(machine, is_script));
     let mut total = Tally::default();
     for running in machines.into_iter().map(boot).collect::<Vec<_>>() {
         total += running.join().unwrap_or(Tally::FAILED);
@@ -114,7 +100,8 @@ pub fn run(host: &Host, options: &Options) -> Result<Tally> {
 }
 
 /// A script counts as one test.
-fn judge(kernel: Kernel, machine: Machine, is_script: bool) -> Tally {
+fn judge(machine: Machine, is_script: bool) -> Tally {
+    let kernel = machine.kernel;
     println!("kernel {}: booting", kernel.version());
     let started = Instant::now();
     let tally = match machine.run() {

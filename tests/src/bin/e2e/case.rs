@@ -1,6 +1,6 @@
 //! How a test is registered: where it runs, what it needs, and whether it may have company.
 
-use std::{panic, thread};
+use std::{env, panic, thread};
 
 use heddle_tests::host::{in_vm, which};
 use libtest_mimic::{Completion, Trial};
@@ -52,6 +52,22 @@ impl Case {
         if in_vm() { Self::default() } else { self }
     }
 
+    /// For a test of what a kernel may lack, and a later one never loses. The host has a new one.
+    pub fn old_vm(self) -> Self {
+        self.unless_share("new")
+    }
+
+    /// For a test that needs systemd or full mode, but no kernel in particular.
+    pub fn new_vm(self) -> Self {
+        self.unless_share("old")
+    }
+
+    /// Two VMs that run together are each told their share. One by itself runs every test.
+    fn unless_share(self, share: &str) -> Self {
+        let is_left_out = env::var("HEDDLE_TEST_SHARE").is_ok_and(|ours| ours == share);
+        if is_left_out { Self::default() } else { self }
+    }
+
     pub fn needs(self, program: &'static str) -> Self {
         Self { program: Some(program), ..self }
     }
@@ -67,6 +83,7 @@ impl Case {
                 outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
                 Ok(Completion::Completed)
             })
+            .with_kind(if self.alone { "alone" } else { "" })
         })
     }
 }

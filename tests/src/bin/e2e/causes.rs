@@ -13,10 +13,11 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(each_has_its_whole_record, Mode::COMMON),
-        case!(each_has_its_whole_record, Mode::VM_ONLY).vm_only().alone(),
+        case!(each_has_its_whole_record, [Mode::Root]),
+        case!(each_has_its_whole_record, [Mode::Sampling, Mode::Rootless]).old_vm(),
+        case!(each_has_its_whole_record, Mode::VM_ONLY).new_vm().vm_only().alone(),
         case!(slow_causes_have_theirs, Mode::COMMON).host_only(),
-        case!(mixed_deaths_are_never_confused).alone(),
+        case!(mixed_deaths_are_never_confused).new_vm().alone(),
     ]
 }
 

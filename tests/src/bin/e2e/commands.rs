@@ -9,7 +9,8 @@ use crate::case::Case;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(jobs_wait_for_room_and_say_so).host_only(),
-        case!(doctor_and_nodes_name_the_mode, Mode::COMMON),
+        case!(doctor_and_nodes_name_the_mode, [Mode::Root]),
+        case!(doctor_and_nodes_name_the_mode, [Mode::Sampling, Mode::Rootless]).new_vm(),
         case!(help_shows_examples_and_defaults).host_only(),
         case!(grpcurl_can_list_and_call).host_only().needs("grpcurl"),
     ]

@@ -19,7 +19,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_jvm_is_advised_on_its_heap).host_only(),
         case!(environment_values_are_never_recorded).host_only(),
         case!(hostile_text_stays_text).host_only(),
-        case!(kills_reach_the_journal).vm_only(),
+        case!(kills_reach_the_journal).new_vm().vm_only(),
     ]
 }
 

@@ -12,11 +12,11 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(nothing_is_inherited),
-        case!(the_nodes_variables_win),
-        case!(namespaces_are_private, [Mode::Root, Mode::Rootless]),
-        case!(tenants_cannot_read_each_other_or_the_node),
-        case!(daemons_hold_only_the_privilege_that_they_need),
+        case!(nothing_is_inherited).old_vm(),
+        case!(the_nodes_variables_win).host_only(),
+        case!(namespaces_are_private, [Mode::Root, Mode::Rootless]).old_vm(),
+        case!(tenants_cannot_read_each_other_or_the_node).old_vm(),
+        case!(daemons_hold_only_the_privilege_that_they_need).old_vm(),
     ]
 }
 

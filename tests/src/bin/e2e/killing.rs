@@ -11,15 +11,15 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(every_member_gets_its_grace, [Mode::Root]),
+        case!(every_member_gets_its_grace, [Mode::Root]).old_vm(),
         case!(every_member_gets_its_grace, [Mode::Sampling, Mode::Rootless]).host_only(),
         case!(a_timeout_beats_a_handlers_exit_code).host_only(),
         case!(sigterm_can_be_outlasted_or_skipped).host_only(),
         case!(term_first_spares_the_workers).host_only(),
         case!(a_second_ctrl_c_leaves_at_once).host_only(),
-        case!(leftovers_end_with_the_first_process, [Mode::Root]),
+        case!(leftovers_end_with_the_first_process, [Mode::Root]).old_vm(),
         case!(leftovers_end_with_the_first_process, [Mode::Sampling, Mode::Rootless]).host_only(),
-        case!(leftovers_end_with_the_first_process, Mode::VM_ONLY).vm_only().alone(),
+        case!(leftovers_end_with_the_first_process, Mode::VM_ONLY).new_vm().vm_only().alone(),
         case!(only_a_leased_job_ends_with_its_client).host_only(),
     ]
 }

@@ -20,7 +20,7 @@ pub fn cases() -> Vec<Case> {
         case!(bad_input_gets_one_line).host_only(),
         case!(policy_decides_who_may_run).host_only(),
         case!(a_folder_that_blocks_the_tenant_is_named).host_only(),
-        case!(an_account_brings_its_groups).vm_only(),
+        case!(an_account_brings_its_groups).new_vm().vm_only(),
     ]
 }
 

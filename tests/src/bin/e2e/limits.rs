@@ -12,12 +12,12 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(a_warning_lets_a_job_spill, [Mode::Root]),
+        case!(a_warning_lets_a_job_spill, [Mode::Root]).new_vm(),
         case!(a_warning_lets_a_job_spill, [Mode::Sampling]).host_only(),
-        case!(observe_only_records_what_it_spared),
+        case!(observe_only_records_what_it_spared).new_vm(),
         case!(the_log_limit_counts_both_streams).host_only(),
-        case!(the_kernel_is_given_each_limit).vm_only(),
-        case!(cpu_is_shared_by_vcores_and_can_be_capped).vm_only().alone(),
+        case!(the_kernel_is_given_each_limit).old_vm().vm_only(),
+        case!(cpu_is_shared_by_vcores_and_can_be_capped).new_vm().vm_only().alone(),
     ]
 }
 

@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(twenty_first_commands_share_one_cluster).host_only().alone(),
         case!(an_ordinary_user_is_told_once_what_is_lacking).host_only(),
-        case!(a_user_manager_delegates_a_cgroup).vm_only().alone(),
+        case!(a_user_manager_delegates_a_cgroup).new_vm().vm_only().alone(),
         case!(a_long_private_home_under_tmp_works).host_only(),
         case!(another_uid_is_refused, [Mode::Root, Mode::Rootless]).host_only(),
         case!(a_weaker_mode_than_required_is_refused).host_only(),

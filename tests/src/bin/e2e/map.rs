@@ -14,7 +14,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(items_come_as_people_write_them).host_only(),
         case!(failures_are_retried_summed_up_and_rerun).host_only(),
-        case!(a_task_that_needs_more_memory_gets_it),
+        case!(a_task_that_needs_more_memory_gets_it).new_vm(),
         case!(a_session_keeps_containers_and_says_what_cost_one).host_only(),
         case!(a_lost_task_runs_again_unless_it_must_not).host_only(),
         case!(no_reuse_gives_a_thousand_tasks_a_thousand_containers).host_only().alone(),

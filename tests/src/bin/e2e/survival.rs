@@ -8,11 +8,11 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     let cases = [
-        case!(a_fork_bomb_and_a_tmpfs_hog_harm_no_neighbour),
+        case!(a_fork_bomb_and_a_tmpfs_hog_harm_no_neighbour).new_vm(),
         case!(a_shortage_in_a_parent_cgroup_is_the_nodes),
         case!(a_node_wide_oom_is_not_the_victims_fault),
-        case!(an_unkillable_process_stays_booked),
-        case!(a_frozen_disk_does_not_delay_a_kill),
+        case!(an_unkillable_process_stays_booked).new_vm(),
+        case!(a_frozen_disk_does_not_delay_a_kill).old_vm(),
     ];
     cases.map(|case| case.vm_only().alone()).into()
 }

@@ -13,7 +13,7 @@ pub fn cases() -> Vec<Case> {
         case!(each_visibility_has_yarns_path_and_lifetime).host_only(),
         case!(public_needs_a_source_that_anyone_can_read).host_only(),
         case!(nobody_gains_a_file_that_they_could_not_read).host_only(),
-        case!(a_tenant_cannot_alter_a_cached_file, [Mode::Root, Mode::Rootless]),
+        case!(a_tenant_cannot_alter_a_cached_file, [Mode::Root, Mode::Rootless]).old_vm(),
     ]
 }
 

@@ -11,10 +11,10 @@ use crate::case::Case;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(the_way_to_a_home_under_tmp_is_no_dirt, [Mode::Root, Mode::Rootless]).host_only(),
-        case!(the_next_task_finds_nothing_of_the_last, [Mode::Root]),
+        case!(the_next_task_finds_nothing_of_the_last, [Mode::Root]).old_vm(),
         case!(the_next_task_finds_nothing_of_the_last, [Mode::Sampling, Mode::Rootless])
             .host_only(),
-        case!(a_subreaper_clears_processes_and_files).vm_only().alone(),
+        case!(a_subreaper_clears_processes_and_files).new_vm().vm_only().alone(),
     ]
 }
 

@@ -10,7 +10,7 @@ use crate::case::Case;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(a_bad_worker_fails_only_its_task).host_only(),
-        case!(a_leak_retires_a_worker_and_a_cache_does_not, [Mode::Root]),
+        case!(a_leak_retires_a_worker_and_a_cache_does_not, [Mode::Root]).old_vm(),
         case!(a_leak_retires_a_worker_and_a_cache_does_not, [Mode::Rootless]).host_only(),
     ]
 }

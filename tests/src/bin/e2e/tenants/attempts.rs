@@ -11,9 +11,9 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(a_job_cannot_touch_another_or_gain_privilege),
+        case!(a_job_cannot_touch_another_or_gain_privilege).old_vm(),
         case!(the_clean_up_follows_no_swapped_link).host_only(),
-        case!(neither_systemd_nor_cron_starts_anything_for_a_job).vm_only(),
+        case!(neither_systemd_nor_cron_starts_anything_for_a_job).new_vm().vm_only(),
     ]
 }
 

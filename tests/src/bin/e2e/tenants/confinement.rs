@@ -11,10 +11,10 @@ use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(a_job_gets_what_it_asks_for, [Mode::Root, Mode::Rootless]),
+        case!(a_job_gets_what_it_asks_for, [Mode::Root, Mode::Rootless]).old_vm(),
         case!(a_secret_is_left_nowhere).host_only(),
         case!(the_policy_is_roots_and_binds_every_job).host_only(),
-        case!(what_cannot_be_done_is_refused).vm_only().alone(),
+        case!(what_cannot_be_done_is_refused).old_vm().vm_only().alone(),
     ]
 }
 

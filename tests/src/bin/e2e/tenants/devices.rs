@@ -6,7 +6,7 @@ use nix::sys::signal::SIGKILL;
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    vec![case!(a_container_opens_only_its_own_devices)]
+    vec![case!(a_container_opens_only_its_own_devices).old_vm()]
 }
 
 fn a_container_opens_only_its_own_devices() {
