@@ -22,9 +22,9 @@ mod stats;
 mod tasks;
 mod why;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Instant;
+use std::{fmt, panic};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -42,11 +42,12 @@ use crate::rounds::Effort;
 struct Options {
     /// The benchmarks to run [default: all]
     names: Vec<Benchmark>,
-    /// Only check that they work: few rounds, small sizes, no verdicts and nothing written
+    /// Only check that they work: few rounds, small sizes and no verdicts
     #[arg(long)]
     quick: bool,
-    /// The folder of the `performance.md` in which to replace their rows
-    #[arg(long, hide = true)]
+    /// The folder of the `performance.md` in which to replace their rows [default: docs, or none
+    /// with --quick]
+    #[arg(long, value_name = "DIR")]
     docs: Option<PathBuf>,
 }
 
@@ -107,7 +108,8 @@ fn main() -> Result<()> {
     let _stage = Stage::set();
 
     let effort = if quick { Effort::Quick } else { Effort::Full };
-    let (blank, mut reports) = (Report::blank(), Reports::new());
+    let docs = docs.or(effort.pick(Some("docs".into()), None));
+    let (blank, mut reports, mut failed) = (Report::blank(), Reports::new(), Vec::new());
     for &name in if names.is_empty() { Benchmark::value_variants() } else { &names } {
         let run = match name {
             Benchmark::Warm => tasks::warm,
@@ -132,14 +134,18 @@ fn main() -> Result<()> {
         };
         eprint!("bench: {name} ... ");
         let (started, mut report) = (Instant::now(), blank.clone());
-        run(effort, &mut report);
+        if panic::catch_unwind(panic::AssertUnwindSafe(|| run(effort, &mut report))).is_err() {
+            report.row("The benchmark itself", "**failed**".into());
+            failed.push(name.to_string());
+        }
         eprintln!("{} s", started.elapsed().as_secs());
         // At once, so that an interrupted run keeps what it has finished.
-        if let (Some(docs), Effort::Full) = (&docs, effort) {
+        if let Some(docs) = &docs {
             report::publish(docs, name, &report)?;
         }
         reports.insert(name, report);
     }
     print!("{}", report::table(&reports, effort));
+    ensure!(failed.is_empty(), "these benchmarks failed: {}", failed.join(", "));
     Ok(())
 }

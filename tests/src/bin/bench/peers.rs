@@ -1,6 +1,7 @@
 //! Installing, naming and running the peers.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use heddle_tests::Cluster;
@@ -9,6 +10,8 @@ use crate::rounds::time;
 
 pub const DASK: &str = "2026.11.0";
 pub const HYPERQUEUE: &str = "0.27.0";
+/// Tenants run these too, and may not be able to enter the checkout.
+const ENVIRONMENTS: &str = "/var/cache/heddle-bench";
 /// Bubblewrap with the namespaces of a container.
 pub const SANDBOX: &str =
     "bwrap --unshare-pid --unshare-ipc --ro-bind / / --proc /proc --tmpfs /tmp";
@@ -36,17 +39,22 @@ pub fn python_with_dask() -> PathBuf {
     python(&format!("dask[distributed]=={DASK}"))
 }
 
-/// The Python of an environment that has `package`. It is kept beside this program.
+/// The Python of an environment that has `package`, which names its version.
 pub fn python(package: &str) -> PathBuf {
-    let name = package.split(|c: char| !c.is_alphanumeric()).next().unwrap();
-    let dir = std::env::current_exe().unwrap().with_file_name("peers").join(name);
-    let python = dir.join("bin/python");
-    let mut create = Command::new("/usr/bin/python3");
-    create.args(["-m", "venv"]).arg(&dir);
-    let mut install = Command::new(&python);
-    install.args(["-m", "pip", "install", "--quiet", package]);
-    for step in [create, install].into_iter().skip(python.exists().into()) {
-        time(step);
+    let dir = Path::new(ENVIRONMENTS).join(package.replace("==", "-").replace(['[', ']'], "_"));
+    let (python, complete) = (dir.join("bin/python"), dir.join(".complete"));
+    if !complete.exists() {
+        let mut create = Command::new("/usr/bin/python3");
+        create.args(["-m", "venv", "--clear"]).arg(&dir);
+        time(create);
+        install(&python, package);
+        fs::write(complete, "").unwrap();
     }
     python
+}
+
+pub fn install(python: &Path, package: &str) {
+    let mut pip = Command::new(python);
+    pip.args(["-m", "pip", "install", "--quiet", package]);
+    time(pip);
 }

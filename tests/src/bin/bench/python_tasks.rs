@@ -1,20 +1,19 @@
 //! No-op calls through `heddle.Executor`, against Dask, each with two warm workers.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::process::Command;
 
 use heddle_tests::{Cluster, Mode};
 
 use crate::peers::{self, DASK};
 use crate::report::{Bound, Report, count};
-use crate::rounds::{Effort, interleave, time};
+use crate::rounds::{Effort, interleave};
 
 const PACKAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../python");
 
 pub fn run(effort: Effort, report: &mut Report) {
     let (tasks, rounds) = effort.pick((2500, 6), (200, 1));
-    let (python, cluster) = (install(), Cluster::start(Mode::Root));
+    let (python, cluster) = (peers::python_with_dask(), Cluster::start(Mode::Root));
+    peers::install(&python, PACKAGE);
     cluster.share("tasks.py", include_str!("python_tasks.py"), 0o644);
 
     let mut lone = BTreeMap::<_, Vec<f64>>::new();
@@ -31,13 +30,4 @@ pub fn run(effort: Effort, report: &mut Report) {
         .given(format!("{} tasks on two workers", count(tasks)));
     let [ours, theirs] = ["heddle", "dask"].map(|rival| &lone[rival][1..]);
     report.compare("One `submit().result()`", (ours, "ms"), (theirs, &peer), None);
-}
-
-/// A Python that has Dask, and the package as it is in the checkout.
-fn install() -> PathBuf {
-    let python = peers::python_with_dask();
-    let mut pip = Command::new(&python);
-    pip.args(["-m", "pip", "install", "--quiet", PACKAGE]);
-    time(pip);
-    python
 }
