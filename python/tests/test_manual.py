@@ -20,7 +20,7 @@ PATHS = [INDEX, CHECKOUT / "CONTRIBUTING.md", *CHECKOUT.glob("docs/**/*.md")]
 PAGES = {path: Page(path) for path in sorted(PATHS)}
 # What might change the machine is never started, even if its mark was forgotten.
 UNSAFE = re.compile(
-    r"\b(sudo|cargo|apt|dpkg|pip|systemctl|HEDDLE_HOME|heddle (init|join|agent|scheduler|restore))"
+    r"(?<![\w-])(sudo|cargo|apt|dpkg|pip|systemctl|HEDDLE_HOME|heddle (init|join|agent|scheduler|restore))"
     r"\b|(?<![\w.}])/(etc|var|run|srv|usr/local)/"
 )
 
@@ -148,14 +148,16 @@ def test_every_file_is_read(folder: Path) -> None:
 
 
 def test_every_link_leads_somewhere_and_the_index_to_every_page() -> None:
-    listed = {INDEX}
+    listed, broken = {INDEX}, []
     for path, page in PAGES.items():
         for link in page.links():
             name, _, anchor = link.partition("#")
             target = (path.parent / name).resolve() if name else path
-            assert target.exists(), f"{path}: {link}"
-            assert not anchor or anchor in PAGES[target].anchors(), f"{path}: {link}"
-            listed.add(target if path == INDEX else INDEX)
+            if not target.exists() or (anchor and anchor not in PAGES[target].anchors()):
+                broken.append(f"{path}: {link}")
+            if path == INDEX:
+                listed.add(target)
+    assert not broken, "\n".join(broken)
     assert not PAGES.keys() - listed
 
 
