@@ -11,7 +11,7 @@ import pytest
 from conftest import run, until
 
 import heddle
-from heddle import _options, _settings
+from heddle import _requests, _settings
 from heddle._settings import Host
 
 
@@ -64,9 +64,9 @@ def test_any_text_is_an_address_or_a_size_or_else_an_error():
             assert _settings.address(str(address)) == address
             accepted += isinstance(address, Host)
         with contextlib.suppress(ValueError):
-            assert _options.size(text) > 0
+            assert _requests.size(text) > 0
     assert accepted
-    assert [_options.size(it) for it in (5, "2k", "1.5 GiB")] == [5, 2048, 3 << 29]
+    assert [_requests.size(it) for it in (5, "2k", "1.5 GiB")] == [5, 2048, 3 << 29]
 
 
 def test_tls_takes_a_token_or_a_certificate_and_finds_the_scheduler_that_answers(

@@ -7,21 +7,23 @@ from heddle import registry
 from heddle._errors import Error, Refused, RemoteError, TaskKilled, Unreachable
 
 if TYPE_CHECKING:
-    from heddle._application import Application, Status, TaskResult, VertexStatus
+    from heddle._application import Application
     from heddle._client import Client
     from heddle._dag import Dag
     from heddle._events import Completed, Granted, NodeChanged, Preempting
     from heddle._executor import Executor
     from heddle._master import Master
+    from heddle._status import Status, TaskResult, VertexStatus
 else:
     # A worker has no gRPC, so whatever needs it is imported when it is first used.
     _HOMES = {
-        "_application": ("Application", "Status", "TaskResult", "VertexStatus"),
+        "_application": ("Application",),
         "_client": ("Client",),
         "_dag": ("Dag",),
         "_events": ("Completed", "Granted", "NodeChanged", "Preempting"),
         "_executor": ("Executor",),
         "_master": ("Master",),
+        "_status": ("Status", "TaskResult", "VertexStatus"),
     }
 
     def __getattr__(name):

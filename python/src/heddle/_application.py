@@ -6,13 +6,13 @@ import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from heddle._errors import Error, Record
 from heddle._leases import Leases
 from heddle._link import Link
+from heddle._status import Status, TaskResult, status_of
 from heddle._unpack import merge, unpack
 from heddle.v1 import dag_pb2, files_pb2, tasks_pb2, types_pb2
 from heddle.v1 import scheduler_pb2 as pb
@@ -23,56 +23,6 @@ _FINAL = {
     tasks_pb2.TASK_OUTCOME_CANCELLED: "cancelled",
 }
 _BEYOND_ALL_OUTPUT = types_pb2.OutputPosition(stdout=1 << 62, stderr=1 << 62)
-
-
-@dataclass(frozen=True, kw_only=True)
-class VertexStatus:
-    """How far one vertex of a DAG has come."""
-
-    state: str
-    """`waiting`, `running`, `succeeded`, `failed` or `killed`."""
-    tasks: int
-    running: int
-    succeeded: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Status:
-    """How an application stands."""
-
-    state: str
-    """`accepted`, `running`, `finished`, `failed` or `killed`."""
-    ended: bool
-    succeeded: bool
-    reason: str
-    """What it waits for, or why it ended."""
-    exit_status: int | None
-    """That of its only container, or of its master, once it has ended."""
-    progress: float
-    """The share of a job's tasks that are over, or what a master reports: from 0 to 1."""
-    vertices: dict[str, VertexStatus]
-    """A DAG's, by name."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaskResult:
-    """What became of one task, after any retries."""
-
-    vertex: str | None
-    index: int
-    """In a DAG, within its vertex."""
-    outcome: str
-    """`succeeded`, `failed` or `cancelled`."""
-    container: str
-    cause: str
-    """Unless it succeeded, the `cause` in its container's record."""
-    exit_status: int
-    stdout: bytes
-    stderr: bytes
-    value: bytes
-    """What a worker returned."""
-    peak_bytes: int
-    cpu_seconds: float
 
 
 class Application:
@@ -228,16 +178,7 @@ class Application:
     def _status(self, it: pb.Application) -> Status:
         if it.ended_micros:
             self._leases.drop(self.id)
-        over = it.job.succeeded + it.job.failed + it.job.cancelled
-        return Status(
-            state=pb.ApplicationState.Name(it.state).removeprefix("APPLICATION_STATE_").lower(),
-            ended=it.ended_micros > 0,
-            succeeded=it.final_status == types_pb2.FINAL_STATUS_SUCCEEDED,
-            reason=(it.diagnostics or it.cause) if it.ended_micros else it.waiting_for,
-            exit_status=it.exit_status if it.cause else None,
-            progress=over / it.job.tasks if it.job.tasks else it.progress,
-            vertices={vertex.name: _vertex_status(vertex) for vertex in it.job.vertices},
-        )
+        return status_of(it)
 
     def _results(self) -> Iterator[tasks_pb2.TaskResult]:
         request = tasks_pb2.WatchTasksRequest(target=self.id, follow=True)
@@ -282,8 +223,3 @@ def _locate(vertices: Sequence[dag_pb2.VertexProgress], index: int) -> tuple[str
         return None, index
     vertex = vertices[bisect.bisect(vertices, index, key=lambda it: it.first_index + it.tasks)]
     return vertex.name, index - vertex.first_index
-
-
-def _vertex_status(it: dag_pb2.VertexProgress) -> VertexStatus:
-    state = dag_pb2.VertexState.Name(it.state).removeprefix("VERTEX_STATE_").lower()
-    return VertexStatus(state=state, tasks=it.tasks, running=it.assigned, succeeded=it.succeeded)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from heddle import _files, _options
+from heddle import _files, _options, _requests
 from heddle._files import Uploads
-from heddle._options import ITEM, Feed
+from heddle._requests import ITEM, Feed
 from heddle.v1 import tasks_pb2
 
 BATCH_TASKS = 4096
@@ -65,5 +65,5 @@ class Batches:
             task.files.add(name=task.argument, data=path.read_bytes(), executable=executable)
         else:
             resource = _files.resource(name, source, False, self._uploads)
-            resource.visibility = _options.visibility(options)
+            resource.visibility = _requests.visibility(options)
             task.local_resources.append(resource)

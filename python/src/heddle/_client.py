@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Self, Unpack
 
-from heddle import _files, _options
+from heddle import _files, _options, _requests
 from heddle._application import Application
 from heddle._batches import GRAPH_ROOM, Batches
 from heddle._dag import Dag
@@ -21,7 +21,8 @@ from heddle.v1 import tasks_pb2
 
 
 class Client:
-    """A connection to a cluster, which threads may share. docs/use/python.md lists the `options`.
+    """A connection to a cluster, which threads may share. docs/reference/python.md lists the
+    `options`.
 
     With no arguments it finds the scheduler as the `heddle` program does, and failing that starts
     the local cluster. Work that is not detached ends when its client is closed or dies.
@@ -50,7 +51,7 @@ class Client:
         """Submits one container, as `heddle run` does."""
         _options.check(options, _options.Run)
         uploads: Uploads = {}
-        return self._submit(_options.request(command, options, uploads), uploads, detach)
+        return self._submit(_requests.request(command, options, uploads), uploads, detach)
 
     def map(
         self,
@@ -71,10 +72,10 @@ class Client:
         _options.check(options, _options.Map)
         if isinstance(items, str | bytes):
             raise TypeError(f"items is a list: write [{items!r}]")
-        feed = _options.Feed(items, _options.take_staged(options), options)
+        feed = _requests.Feed(items, _requests.take_staged(options), options)
         uploads: Uploads = {}
-        request = _options.request(command, options, uploads)
-        request.job.CopyFrom(_options.job(options, slots, worker))
+        request = _requests.request(command, options, uploads)
+        request.job.CopyFrom(_requests.job(options, slots, worker))
         if max_failures is not None:
             request.job.max_failures = max_failures
         return self._feed(self._submit(request, uploads, detach), [feed], math.inf)
@@ -97,8 +98,8 @@ class Client:
         It outlives its client, until it is killed or has had no job for `idle_timeout` seconds.
         """
         _options.check(options, _options.Session)
-        request = _options.owned(options)
-        request.session.CopyFrom(_options.session(options))
+        request = _requests.owned(options)
+        request.session.CopyFrom(_requests.session(options))
         return self._submit(request, {}, detach=True)
 
     def submit_master(
@@ -116,7 +117,7 @@ class Client:
         """
         _options.check(options, _options.Owner if command is None else _options.Run)
         uploads: Uploads = {}
-        request = _options.request(command or (), options, uploads)
+        request = _requests.request(command or (), options, uploads)
         request.master.CopyFrom(
             pb.MasterOptions(
                 unmanaged=command is None, max_attempts=attempts, keep_containers=keep_containers
@@ -144,7 +145,7 @@ class Client:
         link, answer = self._link, tasks_pb2.AddTasksResponse
         _files.provide(link, uploads, lambda: link.call("Scheduler/AddTasks", request, answer))
 
-    def _feed(self, job: Application, feeds: list[_options.Feed], room: float) -> Application:
+    def _feed(self, job: Application, feeds: list[_requests.Feed], room: float) -> Application:
         try:
             batches = Batches(job.id, self._add, room)
             for feed in feeds:

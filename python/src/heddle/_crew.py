@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from heddle import _options
+from heddle import _options, _requests
 from heddle._client import Client
 from heddle._errors import Error, Record
 from heddle._events import Completed, Event, Granted, Preempting
@@ -34,7 +34,7 @@ class Crew:
         hear: Callable[[Completed | Preempting | Error], None],
     ) -> None:
         self._uploads: Uploads = {}
-        self._spec = _options.spec(command, options, self._uploads)
+        self._spec = _requests.spec(command, options, self._uploads)
         self._shape, self._hear = _only(options, _options.Ask), hear
         self._lock = threading.Lock()
         self._size = self._false_starts = 0

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Unpack, cast
 
-from heddle import _options
+from heddle import _options, _requests
 from heddle._files import Uploads
 from heddle._options import Command, Word
 from heddle.v1 import dag_pb2, scheduler_pb2, tasks_pb2
@@ -68,7 +68,7 @@ class Dag:
                 raise ValueError(f"there is no vertex {name!r}")
         if (producer, consumer) in self._edges:
             raise ValueError(f"an edge already joins {producer} to {consumer}")
-        edge = dag_pb2.Edge(to=consumer, kind=_options.choice(dag_pb2.EdgeKind, "EDGE_KIND", kind))
+        edge = dag_pb2.Edge(to=consumer, kind=_requests.choice(dag_pb2.EdgeKind, "EDGE_KIND", kind))
         setattr(edge, "from", producer)
         self._edges[producer, consumer] = edge
 
@@ -81,12 +81,12 @@ class Dag:
         except graphlib.CycleError as error:
             raise ValueError(f"the edges make a cycle: {' -> '.join(error.args[1])}") from None
 
-    def _plan(self, uploads: Uploads) -> tuple[scheduler_pb2.SubmitRequest, list[_options.Feed]]:
+    def _plan(self, uploads: Uploads) -> tuple[scheduler_pb2.SubmitRequest, list[_requests.Feed]]:
         """The submission, and each vertex's tasks."""
         if not self._vertices:
             raise ValueError("the DAG has no vertex")
-        options, feeds = self._options, list[_options.Feed]()
-        request = _options.owned(options)
+        options, feeds = self._options, list[_requests.Feed]()
+        request = _requests.owned(options)
         request.job.CopyFrom(
             tasks_pb2.JobOptions(
                 session=options.get("session"),
@@ -105,7 +105,7 @@ class Dag:
             )
             count = len(items) if items is not None else next(twins, 1) if tasks is None else tasks
             own = own.copy()
-            staged = _options.take_staged(own)
+            staged = _requests.take_staged(own)
             if staged and items is None:
                 raise ValueError(f"vertex {name} has '{{}}' among its files, but no items")
             retries = own.get("retries", 0 if request.job.never_rerun else _RETRIES)
@@ -116,21 +116,21 @@ class Dag:
             # Tasks that have no item leave a `{}` in their command as it is.
             is_text = items is None and any(b"{}" in word for word in vertex.spec.command)
             feeds.append(
-                _options.Feed(range(count) if items is None else items, staged, own, is_text)
+                _requests.Feed(range(count) if items is None else items, staged, own, is_text)
             )
         return request, feeds
 
 
 def _describe(command: Command, options: _options.Vertex, uploads: Uploads) -> dag_pb2.Vertex:
     made = dag_pb2.Vertex(
-        spec=_options.sized(command, options, uploads),
-        place=_options.place(options),
+        spec=_requests.sized(command, options, uploads),
+        place=_requests.place(options),
         worker=options.get("worker", False),
         slots=options.get("slots"),
-        max_memory_bytes=_options.size(options["max_mem"]) if "max_mem" in options else 0,
+        max_memory_bytes=_requests.size(options["max_mem"]) if "max_mem" in options else 0,
         tasks_per_container=options.get("tasks_per_container"),
         speculate=options.get("speculate", False),
-        silence_micros=_options.micros(options.get("silence")),
+        silence_micros=_requests.micros(options.get("silence")),
         slow_start=options.get("slow_start"),
         full_start=options.get("full_start"),
         stage=options.get("stage"),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from heddle import _calls, _options, _outcomes
+from heddle import _calls, _options, _outcomes, _requests
 from heddle._client import Client
 from heddle._errors import Error, Unreachable
 from heddle._files import Upload, Uploads
@@ -26,7 +26,8 @@ class Executor(concurrent.futures.Executor):
     """Runs functions in warm containers, at most `max_workers` at once.
 
     `python` is the interpreter on the nodes. By default it is the first that works there of this
-    one and the node's own of the same minor version. docs/use/python.md lists the `options`.
+    one and the node's own of the same minor version. docs/reference/python.md lists the
+    `options`.
     """
 
     def __init__(
@@ -40,9 +41,9 @@ class Executor(concurrent.futures.Executor):
         _options.check(options, _options.Calls)
         uploads: Uploads = {}
         run: Any = {"name": "python", **options}
-        request = _options.request(_calls.command(python), run, uploads)
+        request = _requests.request(_calls.command(python), run, uploads)
         request.spec.local_resources.append(_calls.runtime(uploads))
-        request.job.CopyFrom(_options.job(options, max_workers, worker=True))
+        request.job.CopyFrom(_requests.job(options, max_workers, worker=True))
         with contextlib.ExitStack() as stack:
             self._client = client or stack.enter_context(Client())
             self.application = self._client._submit(request, uploads, detach=False)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Self, Unpack
 
-from heddle import _files, _options, _settings
+from heddle import _files, _options, _requests, _settings
 from heddle._application import Application
 from heddle._errors import Error, Refused
 from heddle._events import Completed, Event, Granted, NodeChanged, Preempting
@@ -76,10 +76,10 @@ class Master:
         ask = pb.Ask(
             id=next(self._ids),
             count=count,
-            resources=_options.resources(options),
-            counts=_options.counts(options),
+            resources=_requests.resources(options),
+            counts=_requests.counts(options),
             priority=priority,
-            place=_options.place(options),
+            place=_requests.place(options),
         )
         with self._lock:
             self._asks[ask.id] = ask
@@ -119,7 +119,7 @@ class Master:
         if self._id.removeprefix("application") + "_" not in container:
             raise ValueError(f"{container!r} is not a container of {self._id}")
         uploads: _files.Uploads = {}
-        self._launch(container, _options.spec(command, options, uploads), uploads)
+        self._launch(container, _requests.spec(command, options, uploads), uploads)
 
     def stop(self, container: str, reason: str = "") -> None:
         """Ends a container, or gives back one that was never started."""

@@ -19,7 +19,7 @@ from distributed.deploy.cluster import Cluster
 from distributed.utils import NoOpAwaitable, get_ip
 from tornado.ioloop import IOLoop
 
-from heddle import _calls, _dask_worker, _options
+from heddle import _calls, _dask_worker, _options, _requests
 from heddle._client import Client
 from heddle._crew import Crew
 from heddle._errors import Error
@@ -147,7 +147,7 @@ class HeddleCluster(Cluster):
         settings = {**self._worker_options, "scheduler_ip": self.scheduler.address}
         options: _options.Run = {"name": "dask", "mem": "1G", "cpus": 1, **self._options}
         options["files"] = {
-            **dict(_options.named(options.get("files", ()))),
+            **dict(_requests.named(options.get("files", ()))),
             f"{_WORKER}.py": Path(_dask_worker.__file__),
         }
         options["secrets"] = {
