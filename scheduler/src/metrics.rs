@@ -13,8 +13,8 @@ use crate::cluster::{Cluster, Statistics};
 /// All that a standby has to say.
 pub fn of_process(sheet: &mut Sheet, leads: bool) {
     let version = [([env!("CARGO_PKG_VERSION").into()], 1.0)];
-    sheet.gauges("scheduler_info", "The scheduler's version.", ["version"], version);
-    sheet.gauge("scheduler_leader", "Whether this scheduler leads.", leads.into());
+    sheet.gauges("scheduler_info", "Always 1. Its label is the version.", ["version"], version);
+    sheet.gauge("scheduler_leader", "1 if it leads, and 0 if it stands by.", leads.into());
 }
 
 pub fn of_cluster(sheet: &mut Sheet, cluster: &Cluster, now: Timestamp) {
@@ -50,21 +50,27 @@ fn exits(sheet: &mut Sheet, cluster: &Cluster, statistics: &Statistics) {
     let by_cause = statistics.exits.iter().flat_map(|(node, exits)| {
         exits.by_cause.iter().map(move |(cause, &it)| ([node.to_string(), cause.to_string()], it))
     });
-    sheet.counters("container_exits", "Containers that ended.", ["node", "cause"], by_cause);
+    let help = "Containers that ended. A series appears with its first exit.";
+    sheet.counters("container_exits", help, ["node", "cause"], by_cause);
     let failures = cluster.node_states().map(|(node, _)| {
         ([node.to_string()], statistics.exits.get(node).map_or(0, |exits| exits.failures))
     });
-    sheet.counters("container_failures", "Containers that failed.", ["node"], failures);
+    let help = "Containers that did not succeed, unless a user, a master, preemption or their \
+                application's end stopped them.";
+    sheet.counters("container_failures", help, ["node"], failures);
 }
 
 fn tasks(sheet: &mut Sheet, statistics: &Statistics) {
     let count = |outcome: TaskOutcome| {
         ([word(outcome.as_str_name())], statistics.attempts.get(&outcome).copied().unwrap_or(0))
     };
-    sheet.counters("task_attempts", "Attempts that ended.", ["outcome"], variants().map(count));
+    let help = "Attempts that `succeeded`, `failed`, or were `cancelled`, `retried` or `killed`. \
+                One that succeeded counts again as `output_lost` if it must be repeated.";
+    sheet.counters("task_attempts", help, ["outcome"], variants().map(count));
     let Statistics { started, reused, .. } = *statistics;
     let runs = [(["new".into()], started - reused), (["reused".into()], reused)];
-    sheet.counters("task_runs", "Attempts that ran, by their container.", ["container"], runs);
+    let help = "Attempts that ran in a `new` or a `reused` container.";
+    sheet.counters("task_runs", help, ["container"], runs);
 }
 
 fn shares(sheet: &mut Sheet, queues: &[v1::Queue]) {
@@ -80,8 +86,11 @@ fn shares(sheet: &mut Sheet, queues: &[v1::Queue]) {
     };
     let labels = ["queue", "kind"];
     let memory = amounts(|it| it.memory.0 as f64);
-    sheet.gauges("queue_memory_bytes", "A queue's memory.", labels, memory);
-    sheet.gauges("queue_cpus", "A queue's CPUs.", labels, amounts(|it| it.cpus.into()));
+    let help = "A queue's `guarantee`, `ceiling`, `share`, `used` and `demand` of memory. A \
+                parent's include its children's.";
+    sheet.gauges("queue_memory_bytes", help, labels, memory);
+    let help = "A queue's CPUs, by the same kinds as its memory.";
+    sheet.gauges("queue_cpus", help, labels, amounts(|it| it.cpus.into()));
     let containers = queues.iter().map(|it| ([it.path.clone()], it.containers as f64));
     sheet.gauges("queue_containers", "A queue's containers.", ["queue"], containers);
     let applications = queues.iter().flat_map(|queue| {
@@ -89,7 +98,8 @@ fn shares(sheet: &mut Sheet, queues: &[v1::Queue]) {
             [("running", queue.running_applications), ("held", queue.waiting_applications)];
         states.map(|(state, count)| ([queue.path.clone(), state.into()], count.into()))
     });
-    sheet.gauges("queue_applications", "A queue's applications.", ["queue", "state"], applications);
+    let help = "A queue's applications that a limit has `held` back, and the rest as `running`.";
+    sheet.gauges("queue_applications", help, ["queue", "state"], applications);
 }
 
 fn waiting(
@@ -115,7 +125,9 @@ fn waiting(
         }
     }
     let waits = oldest.keys().map(|&path| ([path.into()], statistics.waits(path)));
-    sheet.histograms("queue_wait_seconds", "Time until a first container.", ["queue"], waits);
+    let help = "Time from an application's submission to its first container, for each leaf.";
+    sheet.histograms("queue_wait_seconds", help, ["queue"], waits);
     let ages = oldest.iter().map(|(&path, &at)| ([path.into()], now.since(at).as_secs_f64()));
-    sheet.gauges("queue_longest_wait_seconds", "The longest wait under way.", ["queue"], ages);
+    let help = "The age of the oldest application that has had no container yet.";
+    sheet.gauges("queue_longest_wait_seconds", help, ["queue"], ages);
 }

@@ -61,10 +61,12 @@ impl Statistics {
 
     pub fn write_to(&self, sheet: &mut Sheet) {
         let stages = STAGES.map(|stage| [stage.into()]).into_iter().zip(self.launches.clone());
-        sheet.histograms("agent_launch_seconds", "Time in a stage of a launch.", ["stage"], stages);
-        let help = "Time from passing a memory limit to the first signal.";
+        let help = "Time to `prepare` a container's directories, to `localize` its files if it \
+                    has any, and to `start` its keeper and command.";
+        sheet.histograms("agent_launch_seconds", help, ["stage"], stages);
+        let help = "Time from being seen past a memory limit to the first signal.";
         sheet.histograms("agent_kill_reaction_seconds", help, [], [([], self.reactions.clone())]);
-        let help = "Time from the first signal to an empty container.";
+        let help = "Time from the first signal of any kill to an empty container.";
         sheet.histograms("agent_kill_duration_seconds", help, [], [([], self.kills.clone())]);
         let help = "Records that lack something because the probes lost count.";
         sheet.counter("agent_incomplete_records", help, self.incomplete.load(Relaxed));

@@ -28,14 +28,19 @@ fn readiness(node: &Node, is_linked: bool) -> Readiness {
 
 fn measure(sheet: &mut Sheet, node: &Node, probes: Option<&Probes>, is_linked: bool) {
     let facts = [node.name.to_string(), node.mode.to_string(), env!("CARGO_PKG_VERSION").into()];
-    sheet.gauges("agent_info", "What this node is.", ["node", "mode", "version"], [(facts, 1.0)]);
-    sheet.gauge("agent_connected", "Whether it has a link to a scheduler.", is_linked.into());
+    let help = "Always 1. Its labels describe the node.";
+    sheet.gauges("agent_info", help, ["node", "mode", "version"], [(facts, 1.0)]);
+    sheet.gauge("agent_connected", "1 while it is linked to a scheduler.", is_linked.into());
     let is_healthy = !node.health.report().borrow().unhealthy;
-    sheet.gauge("agent_healthy", "Whether it finds itself healthy.", is_healthy.into());
+    sheet.gauge(
+        "agent_healthy",
+        "1 while its disks and its health script pass.",
+        is_healthy.into(),
+    );
     sheet.gauge("agent_containers", "Containers that it holds.", node.registry.count() as f64);
-    sheet.gauge("agent_probes", "Whether the probes are loaded.", probes.is_some().into());
+    sheet.gauge("agent_probes", "1 if the probes are loaded.", probes.is_some().into());
     let dropped = probes.map_or(Ok(0), |probes| probes.wakes.dropped());
-    let help = "Events that found the probes' ring full.";
+    let help = "Events that found the probes' ring full. The agent then looks at every container.";
     sheet.counters("agent_probe_events_dropped", help, [], dropped.map(|count| ([], count)));
     node.cache.write_to(sheet);
     node.statistics.iter().for_each(|statistics| statistics.write_to(sheet));

@@ -114,12 +114,8 @@ impl Cache {
         let Inner { hits, misses, stock, .. } = &*self.inner;
         let lookups = [("hit", hits), ("miss", misses)];
         let lookups = lookups.map(|(result, count)| ([result.into()], count.load(Relaxed)));
-        sheet.counters(
-            "agent_cache_lookups",
-            "Resources sought in the cache.",
-            ["result"],
-            lookups,
-        );
+        let help = "Resources that were on disk (`hit`), or had to be waited for (`miss`).";
+        sheet.counters("agent_cache_lookups", help, ["result"], lookups);
         let size = stock.ledger().pooled().0 as f64;
         sheet.gauge("agent_cache_bytes", "The size of the public and private entries.", size);
     }

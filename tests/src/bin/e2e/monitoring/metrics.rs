@@ -1,4 +1,4 @@
-//! A real Prometheus reads both daemons, and the manual, the alerts and the dashboard agree with them.
+//! A real Prometheus reads both daemons, and the manual, alerts and dashboard agree with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,15 +7,27 @@ use heddle_tests::fixtures::{Prometheus, leave_the_network, sh};
 use heddle_tests::{Cluster, Json, Setup, wait};
 use nix::sys::signal::Signal;
 
-const MANUAL: &str = include_str!("../../../../../docs/operate/monitoring.md");
 const ALERTS: &str = include_str!("../../../../../configs/monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../../../../configs/monitoring/dashboard.json");
 
 const TOKEN: &str = "-H \"Authorization: Bearer $(cat token)\"";
 const CERTIFICATE: &str = "--cert client.pem --key client.key";
 
-/// Each metric's type and labels, by its name.
-type Catalogue<'a> = BTreeMap<&'a str, (&'a str, BTreeSet<&'a str>)>;
+const INTRODUCTION: &str = "# Metrics
+
+<!-- `cargo xtask snapshot` writes this page from what the daemons serve. -->
+
+[Monitoring](../operate/monitoring.md#metrics-and-health) says how to turn them on. No label holds a
+user's or a job's name. Counters start again when a scheduler begins to lead or an agent is replaced.
+A standby gives only the two that begin with `heddle_scheduler`.
+";
+
+#[derive(Default)]
+struct Metric<'a> {
+    help: &'a str,
+    kind: &'a str,
+    labels: BTreeSet<&'a str>,
+}
 
 pub fn prometheus_scrapes_both_daemons() {
     leave_the_network();
@@ -73,8 +85,10 @@ pub fn prometheus_scrapes_both_daemons() {
         prometheus.await_sample(expression);
     }
     let scraped = daemons.map(|(address, flags)| get(address, "/metrics", flags));
-    let scraped = scraped.map(|it| it.strip_suffix("200").unwrap().to_owned()).concat();
-    check_what_is_shipped(&prometheus, &scraped);
+    let scraped = scraped.map(|it| it.strip_suffix("200").unwrap().to_owned());
+    let page = [INTRODUCTION, &table("The scheduler", &scraped[0]), &table("A node", &scraped[1])];
+    heddle_compat::generated("docs/reference/metrics.md", &page.concat());
+    check_what_is_shipped(&prometheus, &scraped.concat());
     holder.stop();
     waiter.finish().exited(0);
 
@@ -95,7 +109,6 @@ fn check_what_is_shipped(prometheus: &Prometheus, scraped: &str) {
     );
 
     let served = served(scraped);
-    assert_eq!(served, documented());
     for text in [ALERTS, DASHBOARD] {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         let names: Vec<_> = words.filter(|word| word.starts_with("heddle_")).collect();
@@ -112,21 +125,28 @@ fn family(series: &str) -> &str {
     ["_bucket", "_sum", "_count"].iter().find_map(|end| series.strip_suffix(end)).unwrap_or(series)
 }
 
-fn served(scraped: &str) -> Catalogue<'_> {
-    let types = scraped.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
-    let mut all: Catalogue = types.map(|(name, kind)| (name, (kind, BTreeSet::new()))).collect();
-    let samples = scraped.lines().filter(|line| !line.starts_with('#'));
-    for (series, labels) in samples.filter_map(|line| line.split_once('{')) {
-        let labels = labels.split(',').filter_map(|pair| Some(pair.split_once('=')?.0));
-        all.get_mut(family(series)).unwrap().1.extend(labels.filter(|&label| label != "le"));
+fn served(scraped: &str) -> BTreeMap<&str, Metric<'_>> {
+    let mut all = BTreeMap::<_, Metric>::new();
+    for line in scraped.lines() {
+        let comment = |word| line.strip_prefix(word)?.split_once(' ');
+        if let Some((name, help)) = comment("# HELP ") {
+            all.entry(name).or_default().help = help;
+        } else if let Some((name, kind)) = comment("# TYPE ") {
+            all.entry(name).or_default().kind = kind;
+        } else if let Some((series, labels)) = line.split_once('{') {
+            let labels = labels.split(',').filter_map(|pair| Some(pair.split_once('=')?.0));
+            let known = &mut all.get_mut(family(series)).unwrap().labels;
+            known.extend(labels.filter(|&label| label != "le"));
+        }
     }
     all
 }
 
-fn documented() -> Catalogue<'static> {
-    let row = |line: &'static str| {
-        let cells: Vec<_> = line.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
-        (cells[1], (cells[2], cells[3].split("`, `").filter(|it| !it.is_empty()).collect()))
-    };
-    MANUAL.lines().filter(|line| line.starts_with("| `heddle_")).map(row).collect()
+fn table(daemon: &str, scraped: &str) -> String {
+    let rows = served(scraped).into_iter().map(|(name, Metric { help, kind, labels })| {
+        let labels: Vec<_> = labels.iter().map(|label| format!("`{label}`")).collect();
+        format!("| `{name}` | {kind} | {} | {help} |\n", labels.join(", "))
+    });
+    let rows: String = rows.collect();
+    format!("\n## {daemon}\n\n| Metric | Type | Labels | Is |\n|---|---|---|---|\n{rows}")
 }
