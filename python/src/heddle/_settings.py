@@ -77,7 +77,7 @@ def read(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MAX_FILE + 1)
-    except (OSError, UnicodeError) as error:
+    except (OSError, ValueError) as error:
         raise Error(f"cannot read {path}: {error}") from None
     if len(text) > _MAX_FILE:
         raise Error(f"{path} is larger than 1 MiB, the limit for settings and credentials")
@@ -123,7 +123,7 @@ def _load(folder: Path, *, required: bool) -> _Settings:
         text = read(file)
         try:
             settings |= _checked(tomllib.loads(text), folder)
-        except (tomllib.TOMLDecodeError, Error) as error:
+        except (ValueError, RecursionError, Error) as error:
             raise Error(f"{file}: {error}") from None
     return settings
 

@@ -9,6 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from heddle._errors import Error
 
+# What the system makes of a name that is taken, an empty link, a NUL, or a time out of range.
+_IMPOSSIBLE_ENTRY = (FileExistsError, FileNotFoundError, ValueError, OverflowError)
+
 
 def unpack(pieces: Iterable[bytes], folder: Path, taken: set[Path], apart: str) -> list[Path]:
     """Moves the files into place once all have come, or to `folder/apart` if any is `taken`."""
@@ -27,7 +30,7 @@ def unpack(pieces: Iterable[bytes], folder: Path, taken: set[Path], apart: str) 
             plain = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
             with tarfile.open(fileobj=plain, mode="r|") as archive:
                 names = {_write(archive, entry, Path(stage)): entry.isdir() for entry in archive}
-        except (tarfile.TarError, zstandard.ZstdError) as error:
+        except (tarfile.TarError, zstandard.ZstdError, *_IMPOSSIBLE_ENTRY) as error:
             raise Error(f"the archive of results is damaged: {error}") from None
         files = [name for name, is_folder in names.items() if not is_folder]
         prefix = apart if any(folder / name in taken for name in files) else ""
