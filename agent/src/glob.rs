@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 
 pub struct Glob {
     /// `None` if it has no wildcard, since compiling one is slow beside a short task.
-    matcher: Option<GlobMatcher>,
+    matcher: Option<GlobSet>,
     /// Its leading components that hold no wildcard.
     fixed: PathBuf,
     /// The most components that a match can have.
@@ -24,8 +24,10 @@ impl Glob {
         let whole = parts.join("/");
         let is_fixed = |part: &&&str| !part.contains(['*', '?', '[', '{', '\\']);
         let glob = GlobBuilder::new(&whole).literal_separator(true).build()?;
+        // A set of one, since `compile_matcher` panics on a glob that is too intricate.
+        let matcher = parts.iter().any(|part| !is_fixed(&part)).then(|| GlobSet::new([glob]));
         Ok(Self {
-            matcher: parts.iter().any(|part| !is_fixed(&part)).then(|| glob.compile_matcher()),
+            matcher: matcher.transpose()?,
             fixed: parts.iter().take_while(is_fixed).collect(),
             depth: if given.contains("**") { usize::MAX } else { parts.len() },
             dots: spelled_dots(&whole),
@@ -94,5 +96,10 @@ mod tests {
             let matched = paths.into_iter().filter(|path| compiled.matches(Path::new(path)));
             assert_eq!(matched.collect::<Vec<_>>(), expected, "{glob}");
         }
+    }
+
+    #[test]
+    fn a_glob_that_is_too_intricate_is_an_error() {
+        assert!(Glob::new(&format!("{}a{}", "{b,*c".repeat(90), "}".repeat(90))).is_err());
     }
 }

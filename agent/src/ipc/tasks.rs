@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use heddle_proto::{ApplicationId, Bytes, Span};
+use heddle_proto::{ApplicationId, Bytes, Span, text};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -101,8 +101,13 @@ impl Job {
 
     /// Its `outputs`, with the task's item standing for itself in place of each `{}`.
     pub fn globs(&self, task: &Task) -> Vec<String> {
-        let item = || globset::escape(&String::from_utf8_lossy(&task.item)).replace('\\', r"\\");
-        self.outputs.iter().map(|glob| glob.replace("{}", &item())).collect()
+        let fill = |glob: &String| {
+            // Cut where it would fill more than any path, and so could match none.
+            let longest = libc::PATH_MAX as usize / glob.matches("{}").count().max(1) + 2;
+            let item = text::shorten(&String::from_utf8_lossy(&task.item), longest);
+            glob.replace("{}", &globset::escape(&item).replace('\\', r"\\"))
+        };
+        self.outputs.iter().map(fill).collect()
     }
 }
 

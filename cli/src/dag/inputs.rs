@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobSet};
 use heddle_proto::text;
 
 use crate::{console, files};
@@ -41,7 +41,8 @@ pub fn expand(patterns: &[String]) -> Result<Vec<Vec<u8>>> {
 
 /// As in a shell, a name that begins with a dot has to be asked for.
 fn below(dir: &Path, glob: &str) -> Result<Vec<PathBuf>> {
-    let matcher = GlobBuilder::new(glob).literal_separator(true).build()?.compile_matcher();
+    // A set of one, since `compile_matcher` panics on a glob that is too intricate.
+    let matcher = GlobSet::new([GlobBuilder::new(glob).literal_separator(true).build()?])?;
     let depth = if glob.contains("**") { usize::MAX } else { glob.split('/').count() };
     let wants_hidden = glob.split('/').any(|part| part.starts_with('.'));
     let root = Path::new(".").join(dir);
@@ -94,6 +95,9 @@ mod tests {
         ] {
             assert_eq!(names(pattern).unwrap(), expected, "{pattern}");
         }
-        assert!(["in/z.txt", "out/*", "in/[", "b*"].iter().all(|bad| names(bad).is_err()));
+        let intricate = format!("{}a{}", "{b,*c".repeat(90), "}".repeat(90));
+        assert!(
+            ["in/z.txt", "out/*", "in/[", "b*", &intricate].iter().all(|bad| names(bad).is_err())
+        );
     }
 }

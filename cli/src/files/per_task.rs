@@ -34,11 +34,13 @@ pub(super) fn has_slot(resource: &Resource) -> bool {
     source.windows(SLOT.len()).any(|window| window == SLOT)
 }
 
-fn fill(template: &[u8], item: &[u8]) -> Vec<u8> {
-    match template.windows(SLOT.len()).position(|window| window == SLOT) {
-        Some(at) => [&template[..at], item, &fill(&template[at + SLOT.len()..], item)].concat(),
-        None => template.into(),
+fn fill(mut template: &[u8], item: &[u8]) -> Vec<u8> {
+    let mut filled = Vec::new();
+    while let Some(at) = template.windows(SLOT.len()).position(|window| window == SLOT) {
+        filled.extend([&template[..at], item].concat());
+        template = &template[at + SLOT.len()..];
     }
+    [&filled, template].concat()
 }
 
 impl PerTask {
@@ -160,5 +162,10 @@ mod tests {
         assert_eq!((&*resource.url, &resource.name[..]), ("https://h/x%3Fy.csv", &b"in-x?y"[..]));
         assert!(remote.argument.is_empty());
         assert!(task("{}", b"/nowhere").await.unwrap_err().to_string().contains("/nowhere"));
+    }
+
+    #[test]
+    fn a_template_may_have_any_number_of_slots() {
+        assert_eq!(fill(&b"a{}".repeat(100_000), b"{}b"), b"a{}b".repeat(100_000));
     }
 }

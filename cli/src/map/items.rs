@@ -8,8 +8,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use heddle_proto::{Bytes, v1::TaskRange};
 
+use crate::console;
+
 const MAX_ITEM: Bytes = Bytes(64 << 10);
 const MAX_ARRAY: u64 = 1_000_000_000;
+const MAX_DIGITS: usize = 64;
 
 pub enum Items {
     Array(Array),
@@ -36,6 +39,7 @@ impl FromStr for Array {
             ensure!(start <= end, "'{part}' ends before it begins");
             let count = ((end - start) / step) as u64 + 1;
             ensure!(count <= MAX_ARRAY, "'{part}' has more than {MAX_ARRAY} items");
+            ensure!(first.len() <= MAX_DIGITS, "a number may have {MAX_DIGITS} digits");
             let width = if first.len() > 1 && first.starts_with('0') { first.len() } else { 0 };
             Ok((TaskRange { start, step, count }, width))
         };
@@ -80,6 +84,7 @@ fn split(
     mut take: impl FnMut(Vec<u8>, bool) -> bool,
 ) -> Result<()> {
     let mut from = BufReader::with_capacity(1 << 20, from);
+    let mut has_warned = separator != b'\n';
     for number in 1u64.. {
         let mut line = Vec::new();
         let read = from.by_ref().take(MAX_ITEM.0 + 8).read_until(separator, &mut line);
@@ -101,6 +106,12 @@ fn split(
         }
         ensure!(item.len() as u64 <= MAX_ITEM.0, "{name}, line {number}: it is over {MAX_ITEM}");
         ensure!(!item.contains(&0), "{name}, line {number}: it holds a NUL byte (see --null)");
+        if !has_warned && item.ends_with(b" ") && !is_blank(item) {
+            console::note(format_args!(
+                "{name}, line {number}: its item keeps the space at its end"
+            ));
+            has_warned = true;
+        }
         let is_at_hand = from.buffer().split_inclusive(|&byte| byte == separator).next();
         let is_at_hand = is_at_hand.is_some_and(|it| it.ends_with(&[separator]) && !is_blank(it));
         if !is_blank(item) && !take(item.to_vec(), is_at_hand) {
@@ -138,7 +149,7 @@ mod tests {
         let items = |text: &str| text.parse().and_then(|array| all(Items::Array(array)));
         assert_eq!(items("1,3, 5-8:2,08-10").unwrap(), ["1", "3", "5", "7", "08", "09", "10"]);
         assert_eq!("0-9".parse::<Array>().unwrap().as_range().unwrap().count, 10);
-        for bad in ["", "a", "5-1", "1-5:0", "-3", "1-", "0-9223372036854775807"] {
+        for bad in ["", "a", "5-1", "1-5:0", "-3", "1-", "0-9223372036854775807", &"0".repeat(65)] {
             assert!(items(bad).is_err(), "{bad}");
         }
     }

@@ -14,6 +14,8 @@ use crate::ipc::{
 };
 
 const MAX_BYTES: usize = 64 << 20;
+/// More than the kernel passes to a program, so a command that is filled this far cannot start.
+const MAX_FILLED: usize = 6 << 20;
 /// How many started tasks are remembered, against an order that comes twice.
 const MEMORY: usize = 16_384;
 
@@ -71,9 +73,14 @@ impl Queue {
 }
 
 pub fn command(job: &Job, task: &Task, fixed: &[ByteBuf]) -> Program {
+    let mut inserted = 0;
     let fill = |word: &ByteBuf| {
         let (mut filled, mut from) = (Vec::new(), 0);
         for at in memchr::memmem::find_iter(word, b"{}").filter(|_| job.takes_item) {
+            if inserted > MAX_FILLED {
+                break;
+            }
+            inserted += task.item.len();
             filled.extend(word[from..at].iter().chain(task.item.iter()));
             from = at + 2;
         }
@@ -150,5 +157,15 @@ mod tests {
         let Batch { job, tasks } = batch(&[0]);
         let expected = ["ax {}bx {}", "{", "x {}"].map(ByteBuf::from);
         assert_eq!(command(&job, &tasks[0], &[]).command, expected);
+    }
+
+    #[test]
+    fn many_places_for_a_large_item_exhaust_nothing() {
+        let Batch { mut job, mut tasks } = batch(&[0]);
+        job.program.command = vec![ByteBuf::from("{}".repeat(10)); 100];
+        (job.outputs, tasks[0].item) = (vec!["{}".repeat(500)], vec![b'a'; 64 << 10].into());
+        let size: usize = command(&job, &tasks[0], &[]).command.iter().map(|it| it.len()).sum();
+        assert!((MAX_FILLED..2 * MAX_FILLED).contains(&size), "{size}");
+        assert!((4096..64 << 10).contains(&job.globs(&tasks[0])[0].len()));
     }
 }

@@ -48,12 +48,18 @@ fn items_come_as_people_write_them() {
     cluster.share("list", "\u{feff}a b\r\n\r\n日本語\r\n  \n$(c);*", 0o644);
     let listed = cluster.heddle("map --each-line list --keep-order -- echo <{}>");
     listed.exits(0).prints("<a b>\n<日本語>\n<$(c);*>\n");
+    cluster.share("spaced", "a\nb \n", 0o644);
+    let spaced = cluster.heddle("map --each-line spaced -k -- echo <{}>");
+    spaced.exits(0).prints("<a>\n<b >\n").mentions(&["line 2: its item keeps the space"]);
     cluster.heddle("map --array 08-10,3 -k -- echo {}").exits(0).prints("08\n09\n10\n3\n");
     let nothing = cluster.heddle("map --each-line /dev/null --json -- false");
     nothing.exits(0).json().assert(json!({"succeeded": 0, "failed": 0, "containers": 0}));
     nothing.mentions(&["no items"]);
     cluster.heddle("map --array 1 --file missing{} -- true").exits(125).mentions(&["skipped '1'"]);
     cluster.heddle("map --array 1 --output absent -- true").mentions(&["nothing matched"]);
+    cluster.share("names", "list\n", 0o644);
+    cluster.heddle("map --each-line names -- cat {}").exits(1).mentions(&["with --file {}"]);
+    cluster.heddle("run -- cat list").exits(1).mentions(&["with --file list"]);
     cluster.heddle("map --each-line missing -- true").refuses("missing");
 
     // A task runs as soon as its line comes.
