@@ -130,8 +130,13 @@ impl Archive {
 
     /// Whether a container has a sound record, whatever has become of its siblings'.
     pub fn holds(&self, container: ContainerId) -> bool {
-        let lines = self.lines_of(container.application).unwrap_or_default();
-        lines.iter().any(|line| line.container == Some(container) && line.record.is_ok())
+        self.find(container).is_some()
+    }
+
+    /// That record.
+    pub fn find(&self, container: ContainerId) -> Option<Sealed> {
+        let lines = self.lines_of(container.application).ok()?.into_iter();
+        lines.filter(|line| line.container == Some(container)).find_map(|line| line.record.ok())
     }
 
     fn lines_of(&self, application: ApplicationId) -> Result<Vec<Line>, AuditError> {
@@ -203,6 +208,7 @@ fn open(line: &[u8]) -> Option<Result<Sealed, Flaw>> {
         Ok(text) => Sealed::open(text),
         Err(error) => Err(Flaw::Unreadable(error.to_string())),
     };
-    let is_torn = matches!(record, Err(Flaw::Unreadable(_))) && !line.ends_with(b"\n");
+    let is_ended = line.iter().any(|byte| b"\r\n".contains(byte));
+    let is_torn = matches!(record, Err(Flaw::Unreadable(_))) && !is_ended;
     (!is_torn).then_some(record)
 }

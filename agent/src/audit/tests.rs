@@ -118,6 +118,15 @@ fn retention_is_no_flaw_but_a_deleted_file_stays_one() {
 }
 
 #[test]
+fn lines_that_end_in_cr_do_not_pass_for_one_torn_write() {
+    let node = Node::new();
+    node.write(AMPLE, 1..=2, 0);
+    let file = &node.files()[0];
+    fs::write(file, fs::read_to_string(file).unwrap().replace('\n', "\r")).unwrap();
+    assert!(node.archive().verify(&[]).flaw.contains("line 1"));
+}
+
+#[test]
 fn the_size_of_a_chain_is_bounded() {
     let node = Node::new();
     let heads = node.write(Retention { size: Bytes(20_000), ..AMPLE }, 1..=60, 0);

@@ -25,6 +25,8 @@ pub enum ConfigError {
     Unreadable { path: PathBuf, error: io::Error },
     #[error("{} is larger than {MAX_SIZE}, the limit for a file of settings", .0.display())]
     TooLarge(PathBuf),
+    #[error("{} is not in UTF-8: save it as that", .0.display())]
+    Encoded(PathBuf),
     #[error("{} holds more than {MAX_DROP_INS} files of settings", .0.display())]
     TooMany(PathBuf),
     #[error("{} is not a regular file, so it cannot be read again", .0.display())]
@@ -42,7 +44,10 @@ pub fn read(path: &Path) -> Result<String, ConfigError> {
     if file.limit() == 0 {
         return Err(ConfigError::TooLarge(path.into()));
     }
-    text.map_err(unreadable)
+    text.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => ConfigError::Encoded(path.into()),
+        _ => unreadable(error),
+    })
 }
 
 /// One file, as it stands.

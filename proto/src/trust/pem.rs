@@ -9,7 +9,9 @@ use std::{
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-const MAX_SIZE: u64 = 1 << 20;
+use crate::Bytes;
+
+const MAX_SIZE: Bytes = Bytes::mib(1);
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{} {why}", path.display()))
@@ -22,8 +24,11 @@ fn failed(action: &str, path: &Path, error: &io::Error) -> io::Error {
 /// The file's text, without a byte order mark.
 pub fn read(path: &Path) -> io::Result<String> {
     let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_SIZE).read_to_string(&mut text));
-    read.map_err(|error| failed("read", path, &error))?;
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_SIZE.0 + 1).read_to_string(&mut text));
+    if read.map_err(|error| failed("read", path, &error))? as u64 > MAX_SIZE.0 {
+        return Err(unusable(path, format_args!("is larger than {MAX_SIZE}")));
+    }
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -130,6 +130,15 @@ fn a_file_saved_on_windows_loads_like_a_clean_one() {
 }
 
 #[test]
+fn a_file_in_another_encoding_is_refused_as_that() {
+    for bytes in [&b"\xff\xfe#\0"[..], b"# caf\xe9"] {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        assert!(config::read(file.path()).unwrap_err().to_string().contains("not in UTF-8"));
+    }
+}
+
+#[test]
 fn a_bad_file_gets_one_line_that_names_the_fault() {
     for (source, expected) in [
         (
