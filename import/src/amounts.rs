@@ -47,6 +47,9 @@ pub fn parts(text: &str) -> Parsed<Vec<(String, String)>> {
             parts.push((resource(name), quantity.trim_matches([',', ' ', '\t', '\n']).into()));
             rest = &after[name.len()..];
         }
+        if rest.contains(char::is_numeric) {
+            return Err("its last number has no unit".into());
+        }
     }
     let is_sound = !parts.is_empty() && parts.iter().all(|(name, _)| !name.is_empty());
     is_sound.then_some(parts).ok_or_else(|| "it is not like `4096 mb, 2 vcores`".into())
@@ -96,7 +99,8 @@ mod tests {
         }
         assert_eq!(megabytes("1G"), Ok(Bytes::mib(953)));
         assert_eq!(amounts("yarn.io/gpu=1"), Ok(Amounts([("gpu".into(), 1)].into())));
-        for text in ["", "4 gb, 2 vcores", "4096", "memory=1.5Gi", "memory=-1", "=1"] {
+        for text in ["", "4 gb, 2 vcores", "4096", "4096 mb, 2", "memory=1.5Gi", "memory=-1", "=1"]
+        {
             assert!(amounts(text).is_err(), "{text}");
         }
     }

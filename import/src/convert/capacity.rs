@@ -179,8 +179,8 @@ fn leaf(c: &mut Conversion, path: &str, fraction: Option<f64>, defaults: &Defaul
 
 /// YARN counts the offers that were passed up, but never more than one from each node.
 fn locality(c: &mut Conversion) {
-    let beat = c.get_or("rm.nodemanagers.heartbeat-interval-ms", millis, Span::secs(1));
-    let wait = |waits: bool| -> Value { span(if waits { beat.value } else { Span::default() }) };
+    let beat = c.heartbeat();
+    let wait = |waits: bool| -> Value { span(if waits { beat } else { Span::default() }) };
     let node = c.get_or("cs.node-locality-delay", integer, 40);
     let rack = c.get_or("cs.rack-locality-additional-delay", integer, -1);
     let rack = rack.map(|offers| wait(offers != 0 && node.value >= 0));

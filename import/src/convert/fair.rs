@@ -201,11 +201,11 @@ fn users(c: &mut Conversion) {
 
 /// A threshold is the part of all nodes whose offers are passed up, and so of a heartbeat's period.
 fn locality(c: &mut Conversion) {
-    let beat = c.get_or("rm.nodemanagers.heartbeat-interval-ms", millis, Span::secs(1));
+    let beat = c.heartbeat();
     for level in ["node", "rack"] {
         let key = format!("fair.locality.threshold.{level}");
         let part = c.get_or(&key, or_off(number_in(0.0..=1.0)), None);
-        let wait = part.map(|part| span(Span(beat.value.0.mul_f64(part.unwrap_or(0.0)))));
+        let wait = part.map(|part| span(Span(beat.0.mul_f64(part.unwrap_or(0.0)))));
         c.put(Scheduler, &format!("placement.{level}_delay"), wait);
     }
 }

@@ -1,5 +1,6 @@
 //! What the two schedulers' queues have in common. A path here is YARN's, and begins with `root`.
 
+use heddle_proto::Span;
 use toml::Value;
 
 use super::{
@@ -8,7 +9,7 @@ use super::{
 };
 use crate::{
     Error, File,
-    values::{acl, flag, percent},
+    values::{acl, flag, millis, percent},
 };
 
 pub const ROOT: &str = "root";
@@ -51,6 +52,11 @@ pub fn weight(weight: f64) -> f64 {
 }
 
 impl Conversion<'_> {
+    /// How often a node reports, which is YARN's unit of waiting for a nearer place.
+    pub fn heartbeat(&mut self) -> Span {
+        self.get_or("rm.nodemanagers.heartbeat-interval-ms", millis, Span::secs(1)).value
+    }
+
     /// Writes a setting of one queue.
     pub fn put_in(&mut self, path: &str, key: &str, found: Found<impl Into<Value>>) -> Written<'_> {
         let path = own_path(path);
