@@ -6,6 +6,7 @@
 mod case;
 
 mod audit;
+mod bounds;
 mod causes;
 mod commands;
 mod daemons;
@@ -24,6 +25,7 @@ mod memory;
 mod monitoring;
 mod restarts;
 mod reuse;
+mod samples;
 mod secure;
 mod senders;
 mod sharing;
@@ -62,6 +64,7 @@ fn main() -> ExitCode {
         restarts::cases,
         daemons::cases,
         limits::cases,
+        bounds::cases,
         survival::cases,
         files::cases,
         map::cases,
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         dags::cases,
         secure::cases,
         failover::cases,
+        samples::cases,
         monitoring::cases,
     ];
     let (alone, together): (Vec<_>, _) =
