@@ -21,6 +21,8 @@ mod depot;
 mod dirs;
 mod error;
 mod executor;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod glob;
 mod health;
 mod host;
@@ -46,8 +48,6 @@ pub use config::Config;
 pub use error::OsError;
 pub use executor::{Error, run};
 pub use host::{Check, Survey};
-#[doc(hidden)]
-pub use ipc::scrutinize_request;
 pub use uplink::IdentityFiles;
 
 /// Stays in a unit's delegated cgroup for ever, so that systemd keeps it while nodes come and go.

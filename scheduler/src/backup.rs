@@ -118,7 +118,7 @@ pub fn restore(archive: impl Read, config: &Config) -> Result<(), RestoreError> 
 }
 
 /// Returns the names of the files, once their checksums have been found right.
-fn unpack(archive: impl Read, into: &Path) -> Result<Vec<&'static str>, RestoreError> {
+pub fn unpack(archive: impl Read, into: &Path) -> Result<Vec<&'static str>, RestoreError> {
     let damaged = |why: &str| RestoreError::Damaged(why.into());
     let unreadable = |_| damaged("it cannot be read as a tar archive");
     private_dir(&into.join(authority::DIR))?;

@@ -14,6 +14,8 @@ mod config;
 mod daemon;
 mod depot;
 mod failover;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod metrics;
 mod process;
 mod reload;

@@ -5,6 +5,9 @@
 mod console;
 mod yarn;
 
+#[cfg(feature = "fuzz")]
+pub use yarn::fuzz;
+
 /// All that the scheduler's web port serves.
 pub fn routes() -> axum::Router {
     console::routes().merge(yarn::routes())

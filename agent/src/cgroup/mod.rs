@@ -3,7 +3,7 @@
 mod devices;
 mod limits;
 mod place;
-mod stats;
+pub mod stats;
 mod tree;
 
 use std::{

@@ -16,7 +16,7 @@ fn field(file: &str, key: &str) -> Option<u64> {
     file.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
-fn memory_use(stat: &str, current: u64) -> Option<MemoryUse> {
+pub fn memory_use(stat: &str, current: u64) -> Option<MemoryUse> {
     let (anonymous, shared) = (field(stat, "anon")?, field(stat, "shmem")?);
     let kernel = field(stat, "kernel")?.saturating_sub(field(stat, "slab_reclaimable")?);
     Some(MemoryUse {

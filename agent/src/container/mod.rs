@@ -21,7 +21,7 @@ mod quota;
 mod registry;
 mod resources;
 mod seat;
-mod shell;
+pub mod shell;
 mod start;
 mod statistics;
 mod supervise;

@@ -4,9 +4,9 @@ mod channel;
 pub mod executor;
 pub mod journal;
 pub mod keeper;
-mod scrutiny;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod scrutiny;
 pub mod tasks;
 pub mod walk;
 
 pub use channel::{AsyncChannel, Channel, Listener};
-pub use scrutiny::scrutinize_request;

@@ -5,7 +5,7 @@
 //! loses nothing.
 
 mod baseline;
-mod census;
+pub mod census;
 mod evidence;
 mod folders;
 mod gauge;
@@ -17,7 +17,7 @@ mod output;
 mod sandbox;
 mod script;
 mod supervise;
-mod tasks;
+pub mod tasks;
 mod tenant;
 mod ward;
 

@@ -13,6 +13,8 @@
 mod cache;
 pub mod config;
 mod error;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod integrity;
 mod ledger;
 mod order;

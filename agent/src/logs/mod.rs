@@ -4,7 +4,7 @@
 //! stays for longer is found again on disk, by this agent or a later one.
 
 mod config;
-mod ledger;
+pub mod ledger;
 mod parts;
 mod shelf;
 mod ship;
@@ -28,6 +28,7 @@ use tokio::{
 };
 
 use crate::{
+    audit::Archive,
     depot::Depot,
     dirs::{Disk, Disks},
     tenant_files::TenantFiles,
@@ -48,6 +49,7 @@ pub struct Logs {
     settings: Settings,
     files: TenantFiles,
     depot: Depot,
+    audit: Arc<Archive>,
     held: Arc<Held>,
     shippers: Shares,
     /// An ended container's logs have been left to the sweeper.
@@ -87,9 +89,10 @@ impl Logs {
         settings: Settings,
         files: TenantFiles,
         depot: Depot,
+        audit: Arc<Archive>,
     ) -> Arc<Self> {
         let (held, shippers, setback) = (Arc::default(), Shares::new(SHIPPERS), Notify::new());
-        let logs = Arc::new(Self { disks, settings, files, depot, held, shippers, setback });
+        let logs = Arc::new(Self { disks, settings, files, depot, audit, held, shippers, setback });
         tokio::spawn(sweep::run(Arc::clone(&logs)));
         logs
     }

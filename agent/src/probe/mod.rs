@@ -1,6 +1,6 @@
 //! The user-space side of the eBPF probes.
 
-mod btf;
+pub mod btf;
 mod layout;
 mod loader;
 mod reader;

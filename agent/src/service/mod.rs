@@ -8,7 +8,7 @@ mod metrics;
 mod relay;
 mod renewal;
 mod report;
-mod spent;
+pub mod spent;
 
 use std::{
     future,
@@ -28,7 +28,7 @@ use heddle_proto::{
 pub use crate::uplink::Access;
 use crate::{
     Config,
-    audit::Recorder,
+    audit::{Archive, Recorder},
     auxiliary::Services,
     cgroup::Controllers,
     container::{self, Leftovers, Node, Registry, Statistics},
@@ -100,8 +100,8 @@ pub fn run(
             files.clone(),
             depot.clone(),
         )?;
-        let logs =
-            Logs::start(Arc::clone(&disks), config.logs.clone(), files.clone(), depot.clone());
+        let (settings, audit) = (config.logs.clone(), Arc::new(Archive::new(&state.at("."))));
+        let logs = Logs::start(Arc::clone(&disks), settings, files.clone(), depot.clone(), audit);
         let (name, socket) = (setup.name.clone(), setup.uplink.shuffle.as_ref());
         let shuffle = Shuffle::open(name, &config.shuffle, &disks, &uplink, socket)?;
         let node = Arc::new(Node {

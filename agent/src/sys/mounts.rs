@@ -13,7 +13,7 @@ pub fn all() -> io::Result<Vec<Mount>> {
 }
 
 /// Whoever may mount chooses the bytes of a path, so they need not be text.
-fn parse(line: &[u8]) -> Option<Mount> {
+pub fn parse(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|&byte| byte == b' ').skip(1);
     let (mut pieces, kind) = (fields.next()?.split(|&byte| byte == b'\\'), fields.next()?);
     let mut point = pieces.next()?.to_vec();

@@ -14,8 +14,8 @@ mod etcd;
 mod keys;
 #[cfg(feature = "etcd")]
 mod office;
-#[cfg(feature = "etcd")]
-mod parts;
+#[cfg(any(feature = "etcd", feature = "fuzz"))]
+pub mod parts;
 #[cfg(feature = "etcd")]
 mod replica;
 #[cfg(feature = "etcd")]

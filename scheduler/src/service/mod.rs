@@ -11,7 +11,7 @@ mod backup;
 mod board;
 mod cache;
 mod calls;
-mod checks;
+pub mod checks;
 mod containers;
 mod enroll;
 mod files;

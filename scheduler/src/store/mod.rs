@@ -8,7 +8,7 @@ mod commit;
 mod heritage;
 #[cfg(test)]
 mod heritage_tests;
-mod jobs;
+pub mod jobs;
 #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "failover uses it"))]
 mod journal;
 mod query;
@@ -33,7 +33,7 @@ use std::{
 
 use heddle_proto::{Timestamp, audit::Flaw};
 use redb::{
-    Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction,
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, TableError, WriteTransaction,
     backends::FileBackend,
 };
 
@@ -115,6 +115,10 @@ impl Store {
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .create_with_backend(FileBackend::new(file))?;
+        match database.begin_read()?.open_table(COUNTERS) {
+            Err(TableError::TableDoesNotExist(_)) => {}
+            counters => admit(counters?.value("version")?)?,
+        }
         Ok(Self { database: Arc::new(database), config: Arc::new(config.clone()), journal: None })
     }
 
@@ -177,13 +181,14 @@ impl Store {
     }
 }
 
+fn admit(version: u64) -> Result<()> {
+    if version > VERSION { Err(StoreError::TooNew(version)) } else { Ok(()) }
+}
+
 /// Makes a store fit to be written in format `version`, and gives it what a new one lacks.
 fn prepare(transaction: &WriteTransaction, version: u64) -> Result<()> {
     let mut counters = transaction.open_table(COUNTERS)?;
-    let newest = counters.value("version")?.max(version);
-    if newest > VERSION {
-        return Err(StoreError::TooNew(newest));
-    }
+    admit(counters.value("version")?.max(version))?;
     counters.insert("version", version)?;
     for name in ["identity", "lineage"] {
         if counters.value(name)? == 0 {

@@ -137,7 +137,7 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost")
@@ -146,7 +146,7 @@ fn is_loopback(host: &str) -> bool {
 }
 
 /// A bearer's, or for clients that know no other way, a password.
-fn token(headers: &HeaderMap) -> Option<String> {
+pub fn token(headers: &HeaderMap) -> Option<String> {
     let (scheme, given) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
     match &*scheme.to_ascii_lowercase() {
         "bearer" => Some(given.trim().into()),

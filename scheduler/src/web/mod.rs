@@ -2,7 +2,7 @@
 //!
 //! It has a thread of its own, so that drawing a page never delays a decision.
 
-mod front;
+pub mod front;
 mod loopback;
 mod settings;
 mod tls;

@@ -7,6 +7,8 @@ mod attempts;
 mod cluster;
 mod error;
 mod filter;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod lifecycle;
 mod loose;
 mod queues;

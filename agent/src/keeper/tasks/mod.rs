@@ -3,14 +3,14 @@
 //! A task that fails ends its container, so the container's record is that task's.
 
 mod ends;
-mod frame;
+pub mod frame;
 mod growth;
 mod history;
 mod outlets;
 mod outputs;
 mod premises;
 mod pulse;
-mod queue;
+pub mod queue;
 mod scratch;
 mod turn;
 mod worker;
