@@ -25,7 +25,7 @@ use crate::{
     Error,
     authority::Certificates,
     depot::Snapshots,
-    process::{Process, Term, in_runtime},
+    process::{Process, Term, in_runtime, unusable},
     roster::Roster,
     store::Store,
 };
@@ -73,9 +73,8 @@ impl Candidate<'_> {
         let desk = Desk::open(&process.settings.current, roster.subscribe(), reloader.clone())?;
         notify::ready();
         let elected = desk.serve_during(self.seek_election(&keys, &roster));
-        let Some((seat, mandate)) = process.wait("standing by", elected).await else {
-            return Ok(());
-        };
+        let Some(elected) = process.wait("standing by", elected).await else { return Ok(()) };
+        let (seat, mandate) = elected?;
 
         tracing::info!("elected");
         let (store, duties) = office::assume(&seat, &self.replica, mandate, self.settings);
@@ -103,10 +102,12 @@ impl Candidate<'_> {
         &mut self,
         keys: &'k Keys,
         roster: &'k watch::Sender<Roster>,
-    ) -> (Seat<'k>, Mandate) {
+    ) -> Result<(Seat<'k>, Mandate), Error> {
         let mut complaint = String::new();
         self.resign(keys).await;
         loop {
+            // A store whose disk has failed it once takes nothing more, until it is opened anew.
+            self.replica.store.check().map_err(unusable(&self.replica.config))?;
             let seat = Seat::take(keys, roster).await;
             self.lease = Some(seat.lease);
             let outcome = tokio::select! {
@@ -115,7 +116,7 @@ impl Candidate<'_> {
                 outcome = self.replica.stand_by(&seat) => outcome,
             };
             match outcome.map_err(|trouble| trouble.to_string()) {
-                Ok(mandate) => return (seat, mandate),
+                Ok(mandate) => return Ok((seat, mandate)),
                 Err(trouble) if trouble == complaint => {}
                 Err(trouble) => {
                     tracing::warn!("cannot stand by: {trouble}");

@@ -9,7 +9,7 @@ use std::{
 };
 
 use heddle_proto::Timestamp;
-use redb::{ReadableTable, TableError, WriteTransaction};
+use redb::{ReadableTable, TableError, TransactionError, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -58,6 +58,14 @@ impl Store {
     /// The same store, with every change made through it going to `journal` first.
     pub fn journaled(&self, journal: Arc<dyn Journal>) -> Self {
         Self { journal: Some(journal), ..self.clone() }
+    }
+
+    /// Fails if no change could be made any more.
+    pub fn check(&self) -> Result<()> {
+        match self.database.try_begin_write() {
+            Ok(_) | Err(TransactionError::WouldBlock) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub fn mark(&self) -> Result<Mark> {

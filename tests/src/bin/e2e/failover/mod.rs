@@ -1,11 +1,11 @@
 //! Leaders die, hang and lose etcd. Nothing that was acknowledged is lost, and nothing runs twice.
 
-mod rig;
+pub mod rig;
 
 use std::collections::BTreeSet;
 use std::{fs, thread};
 
-use heddle_tests::fixtures::{S3, leave_the_network, sh};
+use heddle_tests::fixtures::{Disk, S3, leave_the_network, sh};
 use heddle_tests::{MIB, Process, noise, wait};
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         case!(the_leader_is_killed_under_load),
         case!(the_leader_is_paused_past_its_lease),
         case!(etcd_stalls_and_dies_and_loses_everything),
+        case!(a_standby_whose_disk_fills_ends_and_can_start_again),
         case!(a_lone_schedulers_files_move_to_s3_and_outlive_it),
     ];
     cases.map(|case| case.needs("etcd").host_only()).into()
@@ -215,6 +216,26 @@ fn etcd_stalls_and_dies_and_loses_everything() {
     rig.open_gate("go");
     rig.heddle(&format!("wait {running}")).exits(0);
     assert_each_ran_once(&rig, &ids);
+}
+
+fn a_standby_whose_disk_fills_ends_and_can_start_again() {
+    leave_the_network();
+    let disk = Disk::of_mib(64);
+    let mut rig = Rig::start_two("", "lease = '3s'");
+    let place = disk.path().display();
+    sh(rig.home(), &format!("mv scheduler-2 {place} && ln -s {place}/scheduler-2"));
+    rig.start(2);
+    rig.await_roles(0, &[1, 2]);
+
+    wait::attempt(|| disk.shrink_to_fit()).unwrap();
+    wait::until("its store to fail", || {
+        rig.heddle("run --mem 32M -- true").exits(0);
+        rig.log(2).contains("No space left")
+    });
+    rig.await_exit(2, 125);
+    disk.regain_size();
+    rig.start(2);
+    rig.await_roles(0, &[1, 2]);
 }
 
 fn a_lone_schedulers_files_move_to_s3_and_outlive_it() {

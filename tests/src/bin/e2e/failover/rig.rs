@@ -130,7 +130,11 @@ impl Rig {
 
     pub fn stop(&mut self, scheduler: usize) {
         self.send(scheduler, Signal::SIGTERM);
-        self.schedulers[scheduler].take().unwrap().finish().exits(0);
+        self.await_exit(scheduler, 0);
+    }
+
+    pub fn await_exit(&mut self, scheduler: usize, code: i32) {
+        self.schedulers[scheduler].take().unwrap().finish().exits(code);
     }
 
     /// Kills it, and nothing on its disk can be had again.
