@@ -43,7 +43,9 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
     // The last agent died before anything ran, and then the scheduler will ask again, or between
     // its record and its tidying.
     let never_ran = keeper.is_none() && !journal.started && journal.outcome.is_none();
-    if never_ran || keeper.is_none() && Archive::new(&node.state.at(".")).holds(container) {
+    // A keeper outlives its container if the disk would not take the outcome.
+    let may_have_ended = keeper.is_none() || is_empty(node, container);
+    if never_ran || may_have_ended && Archive::new(&node.state.at(".")).holds(container) {
         finish::release(node, container, None).await;
         match seat {
             Some(seat) if never_ran => leftovers::make_way(node, &plan, seat).await,
@@ -70,6 +72,13 @@ async fn adopt(node: &Arc<Node>, container: ContainerId) {
         let ending = quota::enforce(&node, &plan, seat, life).await;
         Box::pin(finish::collect(&node, &plan, held, ending, inbox)).await;
     });
+}
+
+/// Without cgroups, any container may be.
+fn is_empty(node: &Node, container: ContainerId) -> bool {
+    let procs =
+        node.containers_cgroup.as_ref().map(|it| it.join(format!("{container}/cgroup.procs")));
+    procs.and_then(|path| fs::read(path).ok()).is_none_or(|pids| pids.is_empty())
 }
 
 fn resume(node: &Node, plan: &Plan, seat: Option<Seat>, journal: &mut Journal) -> Holdings {

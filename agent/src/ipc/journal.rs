@@ -85,9 +85,16 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// One write, so that entries from two processes never mix.
+    /// One write, so that entries from two processes never mix. What a full disk cuts short is
+    /// taken back, since it would hide every later entry.
     pub fn append_to(&self, mut journal: &File) -> io::Result<()> {
-        journal.write_all(&cbor::encode(self)?)
+        let bytes = cbor::encode(self)?;
+        let written = journal.write(&bytes)?;
+        if written < bytes.len() {
+            journal.set_len(journal.metadata()?.len().saturating_sub(written as u64))?;
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(())
     }
 }
 

@@ -100,7 +100,7 @@ impl Shelf {
         self.on_disk(|shelf| Ok(Ledger::load(&shelf.ledger_file()))).await.ok()?
     }
 
-    /// A failure, as on a full disk, matters only if this agent also dies.
+    /// After a failure, as on a full disk, the container's record stands in for it.
     pub async fn note(self: &Arc<Self>, ledger: &Ledger) {
         let ledger = ledger.clone();
         if let Err(error) = self.on_disk(move |shelf| ledger.save(&shelf.ledger_file())).await {

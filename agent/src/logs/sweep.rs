@@ -12,7 +12,7 @@ use std::{
 use heddle_proto::{ContainerId, Timestamp, daemon::Dir};
 use tokio::time::{sleep, timeout};
 
-use super::{Fate, Logs};
+use super::{Fate, Logs, ledger::Ledger, shelf::Shelf};
 use crate::{dirs::Disk, threads::blocking};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ async fn sweep(logs: &Logs, orphans_too: bool) -> bool {
                 continue;
             }
             let shelf = logs.shelf(Disk(index), container);
-            let ledger = shelf.ledger().await;
+            let ledger = recall(logs, &shelf).await;
             let noted = ledger.as_ref().and_then(|ledger| ledger.ended);
             let Some(ended) = noted.or(orphans_too.then_some(touched)) else { continue };
             let is_expired = Timestamp::now().since(ended) > logs.settings.keep.0;
@@ -72,6 +72,19 @@ async fn sweep(logs: &Logs, orphans_too: bool) -> bool {
         }
     }
     owing
+}
+
+/// A full disk or a dying agent can keep a container's end out of its ledger, but not its record.
+async fn recall(logs: &Logs, shelf: &Arc<Shelf>) -> Option<Ledger> {
+    let ledger = shelf.ledger().await;
+    if ledger.as_ref().is_some_and(|ledger| ledger.ended.is_some()) {
+        return ledger;
+    }
+    let (audit, container) = (Arc::clone(&logs.audit), shelf.container);
+    let Ok(Some(sealed)) = blocking(move || audit.find(container)).await else { return ledger };
+    let mut ledger = ledger.unwrap_or_else(|| Ledger::new(sealed.record.user.clone()));
+    ledger.ended = Some(sealed.record.ended);
+    Some(ledger)
 }
 
 /// Each container that has anything in `dir`, and when that was last written.

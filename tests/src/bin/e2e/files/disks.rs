@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use heddle_tests::fixtures::Disk;
-use heddle_tests::{Cluster, Json, Setup, wait};
+use heddle_tests::fixtures::{Disk, sh};
+use heddle_tests::{Cluster, Json, Setup, host, wait};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -20,6 +20,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_launch_on_a_disk_that_just_failed_says_so).host_only(),
         case!(a_health_script_can_make_the_node_unhealthy).host_only(),
         case!(a_job_that_fills_a_disk_costs_no_neighbour_its_record).host_only(),
+        case!(a_keeper_that_a_full_disk_keeps_waiting_makes_no_second_record).host_only(),
+        case!(logs_are_sent_though_a_full_disk_took_no_note_of_them).host_only(),
         case!(a_work_directory_can_be_limited).host_only(),
     ]
 }
@@ -135,13 +137,57 @@ fn a_job_that_fills_a_disk_costs_no_neighbour_its_record() {
     let paused = cluster.pause("executor");
     cluster.signal(agent, Signal::SIGKILL);
     cluster.open_gate("go");
-    wait::until("the neighbour to end", || !heddle_tests::host::is_alive(pid));
+    wait::until("the neighbour to end", || !host::is_alive(pid));
     drop(paused);
     cluster.open_gate("end");
     neighbour.finish().exited(7);
     hog.finish().exited(0);
     cluster.heddle("audit verify").exits(0);
     cluster.run("-- true").exited(0);
+}
+
+fn a_keeper_that_a_full_disk_keeps_waiting_makes_no_second_record() {
+    let (disk, logs) = (Disk::of_mib(128), [Disk::of_mib(20)]);
+    let cluster = Cluster::start(Setup { home: Some(disk.path().join("home")), ..on(&logs, "") });
+    // With this much on stderr, its outcome does not fit in the journal's last block.
+    let job = cluster.spawn("-- workload ready await=$SHARED/go emit-stderr=5000 exit=7");
+    let (job, node) = (job.ready(), cluster.node_dir());
+    let journal = node.join("nmPrivate").join(job.cgroup().file_name().unwrap());
+    let size = || journal.metadata().unwrap().len();
+    let (agent, before) = (cluster.daemon("agent"), size());
+    let records = || sh(&node, "cat audit/*.jsonl").out().lines().count();
+
+    // The agent dies between the record and its tidying, which waits for the executor.
+    let paused = ["scheduler", "executor"].map(|role| cluster.pause(role));
+    wait::attempt(|| disk.shrink_to_fit()).unwrap();
+    cluster.open_gate("go");
+    wait::until("its record, and no half entry", || records() == 1 && size() == before);
+    cluster.signal(agent, Signal::SIGKILL);
+    disk.regain_size();
+    drop(paused);
+    job.finish().exited(7);
+    cluster.assert_no_containers();
+    assert_eq!(records(), 1);
+}
+
+fn logs_are_sent_though_a_full_disk_took_no_note_of_them() {
+    let disks = [Disk::of_mib(20)];
+    let logs = disks[0].path().join("logs");
+    let cluster = Cluster::start(setup(&format!("log_dirs = [{logs:?}]")));
+    let job = cluster.spawn("-- workload ready await=$SHARED/go").ready();
+    let (agent, paused) = (cluster.daemon("agent"), cluster.pause("scheduler"));
+    wait::attempt(|| disks[0].shrink_to_fit()).unwrap();
+    cluster.open_gate("go");
+    cluster.await_log("node-1", "cannot write its logs' ledger");
+    wait::until("its journal to go", || {
+        host::entries(cluster.node_dir().join("nmPrivate")).is_empty()
+    });
+    cluster.signal(agent, Signal::SIGKILL);
+    disks[0].regain_size();
+    drop(paused);
+    job.finish().exited(0);
+    wait::until("the local copy to go", || host::entries(&logs).is_empty());
+    cluster.heddle("logs last").exits(0).prints("ready\n");
 }
 
 fn a_work_directory_can_be_limited() {
