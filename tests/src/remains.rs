@@ -22,7 +22,8 @@ impl Cluster {
         host::pids().filter(|&pid| self.owns(pid)).collect()
     }
 
-    pub(crate) fn note_cgroups(&self) {
+    /// Remembers the running nodes' cgroups, so that they are cleared away after a failure too.
+    pub fn note_cgroups(&self) {
         let ours = host::cgroup(std::process::id()).unwrap_or_default();
         let leaves = self.processes().into_iter().filter_map(host::cgroup);
         let tops = leaves.filter(|leaf| leaf.ends_with("daemons")).map(|mut leaf| {
@@ -110,7 +111,9 @@ impl Cluster {
         let show = |path: PathBuf| {
             format!("-- {} {}\n", path.display(), excerpt(&fs::read(&path).unwrap_or_default()))
         };
-        logs.chain(entries(self.node_dir().join("audit"))).map(show).collect()
+        logs.chain(entries(self.node_dir().join("audit")).into_iter().rev().take(6))
+            .map(show)
+            .collect()
     }
 }
 

@@ -32,7 +32,8 @@ pub fn all(host: &Host) -> Result<Tally> {
         scope.spawn(move || fetched.call_once(|| fetch(&fetcher)));
         let compiling = scope.spawn(move || compile(&compiler, fetched, prefix));
 
-        steps.check("release build", || host.build_complete(&TESTED).map(drop));
+        let built = [&TESTED[..], &["chaos"]].concat();
+        steps.check("release build", || host.build_complete(&built).map(drop));
         fetched.wait();
         steps.check("ruff", || python::ruff(host));
         steps.check("mypy", || python::mypy(host));
@@ -50,6 +51,10 @@ pub fn all(host: &Host) -> Result<Tally> {
         sum_of_totals(unit_tests(host).arg("--no-fail-fast"))
     });
     steps.suite("end-to-end tests that run alone", || end_to_end(&[ALONE]));
+    steps.suite("a load through faults", || {
+        tools::for_end_to_end(host)?;
+        last_total(host.as_root(programs.join("chaos"))?)
+    });
     steps.check("the installed program", || run_a_job(host, prefix));
     steps.merge("In the CPUs' spare time:", compiled);
     Ok(steps.sum_up())

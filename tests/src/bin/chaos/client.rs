@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use heddle_tests::fixtures::archive::{self, Entry as Packed};
 use heddle_tests::{host, noise};
@@ -40,8 +40,9 @@ impl<'a> Client<'a> {
         for (path, mode) in [(dir.join("marks"), 0o666), (dir.clone(), 0o777)] {
             fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
         }
-        let (id, exit_code, stdout, stderr, files) = Default::default();
-        Self { rig, dir, gives_up, entry: Entry { job, id, exit_code, stdout, stderr, files } }
+        let (id, exit_code, stdout, stderr, files, took) = Default::default();
+        let entry = Entry { job, id, exit_code, stdout, stderr, files, took };
+        Self { rig, dir, gives_up, entry }
     }
 
     pub fn submit(&mut self) {
@@ -94,13 +95,14 @@ impl<'a> Client<'a> {
         let mut command = rig.command(&line);
         command.current_dir(&self.dir).env("HOME", &self.dir);
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        let mut child = command.spawn().unwrap();
+        let (began, mut child) = (Instant::now(), command.spawn().unwrap());
         while child.try_wait().unwrap().is_none() {
             if (self.gives_up)() {
                 child.kill().unwrap();
             }
             sleep(Duration::from_millis(10));
         }
+        self.entry.took += began.elapsed();
         self.entry.stderr += &String::from_utf8_lossy(&fs::read(stderr).unwrap());
         (child.wait().unwrap().code(), fs::read(stdout).unwrap())
     }

@@ -28,6 +28,8 @@ pub struct Evidence {
     pub applications: Vec<Application>,
     pub records: Vec<Record>,
     pub unsound: Option<String>,
+    /// The cluster's status, if a daemon is missing from it.
+    pub lack: Option<String>,
 }
 
 /// What a job's tasks wrote, and the attempts that the leader lists.
@@ -73,6 +75,7 @@ pub struct Record {
     pub application: String,
     pub user: String,
     pub node: Option<String>,
+    pub timeline: Timeline,
     pub ended: String,
     pub cause: String,
     pub exit_status: i32,
@@ -81,6 +84,11 @@ pub struct Record {
     pub sequence: u64,
     pub previous: String,
     pub hash: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Timeline {
+    pub allocated: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -115,6 +123,7 @@ pub fn gather(rig: &Rig, mut ledger: Ledger, mut known: BTreeMap<String, Trace>)
         applications,
         records,
         unsound,
+        lack: rig.lack(),
     }
 }
 

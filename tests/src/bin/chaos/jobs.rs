@@ -114,8 +114,9 @@ impl Job {
         // Time for a fault to find it.
         let nap = if self.is_exposed { self.dice % 700 } else { 0 };
         let run = |rest: String| format!("run --detach --name {name} --mem 64M {rest}");
-        let map = format!("map --detach --name {name} --mem 32M --slots 3 --retries 100");
-        let array = format!("{map} --array 1-{tasks}");
+        let map = format!("map --detach --name {name} --mem 32M --slots 3");
+        let retries = if self.work == Work::NeverRerun { "--never-rerun" } else { "--retries 100" };
+        let array = format!("{map} {retries} --array 1-{tasks}");
         let line = match self.work {
             Work::Exit(code) => run(format!("-- {mark} sleep={nap} exit={code}")),
             Work::Attached(bytes) => {
@@ -138,10 +139,10 @@ impl Job {
             }
             Work::Warm => format!("{array} -- {mark} anon=24 sleep={}", nap / 20),
             Work::Fresh => format!("{array} --no-reuse -- {mark} sleep={}", nap / 4),
-            Work::NeverRerun => format!("{array} --never-rerun -- {mark} sleep={}", nap / 10),
+            Work::NeverRerun => format!("{array} -- {mark} sleep={}", nap / 10),
             Work::Workers(_) => {
-                let line = format!("{map} --worker --each-line job -- workload worker={dir}/marks");
-                return (line, "mark\n".repeat(tasks as usize));
+                let worker = format!("--worker --each-line job -- workload worker={dir}/marks");
+                return (format!("{map} {retries} {worker}"), "mark\n".repeat(tasks as usize));
             }
             Work::Graph(size) => return ("submit job".into(), graph(name, &mark, size, nap / 2)),
         };

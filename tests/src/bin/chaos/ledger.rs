@@ -1,7 +1,7 @@
 //! What the test itself did, and what it was told at the time.
 
 use std::process::ExitStatus;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::faults::Kind;
 use crate::jobs::Job;
@@ -26,6 +26,8 @@ pub struct Entry {
     pub stderr: String,
     /// The files that came back, by name, if the client said that they did.
     pub files: Option<Vec<Vec<u8>>>,
+    /// How long its user's commands took, together.
+    pub took: Duration,
 }
 
 /// A fault that struck.

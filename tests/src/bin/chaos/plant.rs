@@ -23,7 +23,7 @@ use crate::strike::{keepers, send};
 pub type Plant = fn(&mut Inquest) -> bool;
 
 /// What cannot be undone is about a job of its own, and the last ones spoil the most.
-pub const ALL: [(&str, Plant); 15] = [
+pub const ALL: [(&str, Plant); 16] = [
     ("a process", process),
     ("a cgroup", |it| {
         directory(it, Rule::NoCgroup, it.rig().cgroup(NODES[0]).unwrap().join("containers"))
@@ -40,6 +40,7 @@ pub const ALL: [(&str, Plant); 15] = [
     ("a result that no task made", unearned_result),
     ("wrong output", wrong_output),
     ("a job that does not end, and memory that grows", backlog),
+    ("a standby that is missing", missing_standby),
     ("a crash", crash),
 ];
 
@@ -187,6 +188,14 @@ fn backlog(inquest: &mut Inquest) -> bool {
     let found = inquest.finds(Rule::JobsEnd, &format!("({id}) is still"))
         && inquest.finds(Rule::FlatMemory, "scheduler");
     rig.heddle(&format!("kill {id}")).exits(0);
+    found
+}
+
+fn missing_standby(inquest: &mut Inquest) -> bool {
+    let (rig, standby) = (inquest.rig(), inquest.rig().by_rank()[1]);
+    rig.end(standby, Signal::SIGTERM);
+    let found = inquest.finds(Rule::WholeAgain, "standbys");
+    rig.start_on(standby);
     found
 }
 

@@ -9,6 +9,7 @@ use heddle_tests::MIB;
 use heddle_tests::fixtures::sh;
 
 use crate::evidence::Evidence;
+use crate::ledger::Entry;
 use crate::rig::{NODES, Rig, name};
 
 fn tally(names: impl Iterator<Item = String>) -> String {
@@ -64,10 +65,9 @@ pub fn keep(rig: &Rig, Evidence { ledger, .. }: &Evidence, dir: &Path) {
         format!("{began} {healed} {:?} on {} {container:?}\n", it.kind, it.machine)
     });
     fs::write(dir.join("faults"), faults.collect::<String>()).unwrap();
-    let jobs = ledger
-        .jobs
-        .iter()
-        .map(|it| format!("{:?} {:?} {:?} {:?}\n", it.id, it.job, it.exit_code, it.stderr));
+    let jobs = ledger.jobs.iter().map(|Entry { took, id, job, exit_code, stderr, .. }| {
+        format!("{:.1} s {id:?} {job:?} {exit_code:?} {stderr:?}\n", took.as_secs_f64())
+    });
     fs::write(dir.join("jobs"), jobs.collect::<String>()).unwrap();
     fs::write(dir.join("records.jsonl"), rig.heddle("audit list --json").stdout).unwrap();
     sh(dir, &format!("cp {}/*.log .", rig.home().display()));

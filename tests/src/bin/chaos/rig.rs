@@ -9,7 +9,7 @@ use std::process::Child;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use heddle_tests::fixtures::{Disk, Etcd, sh};
-use heddle_tests::{Cluster, Network, Setup, host, wait};
+use heddle_tests::{Cluster, Json, Network, Setup, host, wait};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -122,9 +122,18 @@ impl Rig {
             self.start_on(node);
         }
         NODES.into_iter().for_each(|node| self.await_log(&name(node), "joined the scheduler"));
-        wait::until("the nodes", || {
-            self.heddle("status --json").json().matches(&json!({"nodes": {"running": 3}}))
-        });
+        self.note_cgroups();
+        wait::until("the nodes", || self.lack().is_none());
+    }
+
+    /// What `heddle status` says, unless that is a leader, a standby and every node at work.
+    pub fn lack(&self) -> Option<String> {
+        let status = self.heddle("status --json");
+        let is_whole = |it: Json| {
+            it.matches(&json!({"nodes": {"running": NODES.len()}}))
+                && it.list("/standbys").len() == 1
+        };
+        (status.code != Some(0) || !is_whole(status.json())).then(|| status.out() + &status.err())
     }
 
     /// From now on, no node or client is given up merely because the machine is slow.

@@ -16,12 +16,13 @@ const SPARE_DESCRIPTORS: usize = 16;
 const SPARE_MEMORY: u64 = 24 * MIB;
 
 pub(super) fn check(evidence: &Evidence, out: &mut Complaints) {
-    let Evidence { remains, ledger, crashes, .. } = evidence;
+    let Evidence { remains, ledger, crashes, lack, .. } = evidence;
     remains.processes.iter().for_each(|it| out.add(Rule::NoProcess, it.clone()));
     remains.cgroups.iter().for_each(|it| out.add(Rule::NoCgroup, it.display().to_string()));
     remains.mounts.iter().for_each(|it| out.add(Rule::NoMount, it.clone()));
     remains.paths.iter().for_each(|it| out.add(Rule::NoDirectory, it.display().to_string()));
     crashes.iter().for_each(|it| out.add(Rule::NoCrash, it.clone()));
+    lack.iter().for_each(|it| out.add(Rule::WholeAgain, it.clone()));
     exits(ledger, out);
 
     let (Some(first), Some(last)) = (ledger.readings.first(), ledger.readings.last()) else {

@@ -105,7 +105,7 @@ fn told(
     let succeeded = || trace.attempts.iter().filter(|it| it.outcome == "succeeded");
     let is_true = match work {
         // Output is lost with a full disk or a node, and the client must then say so.
-        _ if code == OWN_ERROR => !entry.stderr.is_empty(),
+        _ if code == OWN_ERROR => is_exposed && !entry.stderr.is_empty(),
         Work::NeverRerun => code == i32::from(succeeded().count() as u64 != work.tasks()),
         _ if work.tasks() > 0 => code == i32::from(job.state != "finished"),
         _ => code == status.unwrap_or(137),

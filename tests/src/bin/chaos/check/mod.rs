@@ -24,11 +24,12 @@ pub enum Rule {
     NoDescriptor,
     NoDirectory,
     NoCrash,
+    WholeAgain,
     FlatMemory,
 }
 
 impl Rule {
-    pub const ALL: [(Self, &str); 14] = [
+    pub const ALL: [(Self, &str); 15] = [
         (Self::JobsEnd, "every acknowledged job ended"),
         (Self::OneResult, "each task has one accepted result, of an attempt that ran"),
         (Self::RightResult, "each client got the right exit code, output and files"),
@@ -42,6 +43,7 @@ impl Rule {
         (Self::NoDescriptor, "no descriptor leaked"),
         (Self::NoDirectory, "no directory leaked"),
         (Self::NoCrash, "no daemon crashed"),
+        (Self::WholeAgain, "the leader, the standby and every node are back at work"),
         (Self::FlatMemory, "the daemons' memory is flat"),
     ];
 }

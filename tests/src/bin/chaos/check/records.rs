@@ -1,6 +1,7 @@
 //! Every container has one record, which is true, in chains that are whole.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
@@ -105,14 +106,21 @@ fn verify(lines: &[String], complain: &mut dyn FnMut(String)) -> Vec<Record> {
     records
 }
 
-/// Whether the job brought this end on itself, or a fault that could cause it had struck by then.
+/// Whether the job brought this end on itself, or a fault that could cause it struck its node.
 fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bool {
-    let ended = humantime::parse_rfc3339(&record.ended).unwrap();
+    /// A node goes by its last look at a disk.
+    const LAG: Duration = Duration::from_secs(2);
+    let time = |text| humantime::parse_rfc3339(text).unwrap();
+    let ended = time(&record.ended);
+    let allocated = record.timeline.allocated.as_deref().map_or(ended, time);
     let struck = |is_it: &dyn Fn(&Blow) -> bool| {
         let is_here = |blow: &Blow| record.node == Some(name(blow.machine));
         job.is_exposed && blows.iter().any(|it| it.began <= ended && is_here(it) && is_it(it))
     };
-    let filled = || struck(&|it| matches!(it.kind, Kind::FillData | Kind::Fill(_)));
+    let meanwhile =
+        |kinds: &[Kind]| struck(&|it| kinds.contains(&it.kind) && it.healed + LAG >= allocated);
+    let filled = || meanwhile(&[Kind::FillData, Kind::Fill(Daemon::Agent)]);
+    // Damage stays until it is noticed.
     let damaged = || struck(&|it| it.kind == Kind::DamageCache);
     let lost_keeper = || {
         struck(&|it| {
@@ -133,7 +141,8 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
         ("external_signal", ..) => {
             lost_keeper() && record.sender.as_ref().is_none_or(|it| it.pid == std::process::id())
         }
-        ("disks_failed" | "launch_failed" | "localization_failed", ..) => job.is_exposed,
+        ("disks_failed" | "launch_failed", ..) => filled(),
+        ("localization_failed", ..) => filled() || meanwhile(&[Kind::DamageCache]),
         // A slow machine is enough to make a node or a client miss its time.
         ("node_lost", ..) | ("application_finished", Work::Attached(_), _) => job.is_exposed,
         ("application_finished", work, _) => work.tasks() > 0,
