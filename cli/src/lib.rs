@@ -7,12 +7,18 @@ mod commands;
 mod console;
 mod dag;
 mod files;
+mod flags;
+mod follow;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod install;
 mod job_file;
 mod link;
 mod logging;
 mod map;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod results;
 mod stream;
 mod sys;
@@ -43,6 +49,11 @@ pub fn main() -> ExitCode {
         console::note(format_args!("{error:#}"));
         FAILED.into()
     })
+}
+
+/// Every command with every flag.
+pub fn grammar() -> clap::Command {
+    Cli::grammar()
 }
 
 /// At first only the command that is named has its flags built. Help and hints need them all.

@@ -104,8 +104,14 @@ fn jvm(record: &Record) -> Option<Vec<String>> {
             format!("Try {} with --mem {}.", xmx(heap), larger.exact()),
         ],
         None if record.passed_memory_limit() => vec![
-            format!("The JVM's command line has no -Xmx to hold its heap within {limit}."),
-            format!("Try {} with --mem {}.", heap_for(larger), larger.exact()),
+            "With no -Xmx, a JVM may size its heap by the machine and not by the limit.".into(),
+            format!(
+                "Try {} with --mem {}, or {} with --mem {}.",
+                heap_for(limit),
+                limit.exact(),
+                heap_for(larger),
+                larger.exact()
+            ),
         ],
         _ => return None,
     })
@@ -146,6 +152,9 @@ fn for_cause(record: &Record) -> Option<String> {
         Cause::DisksFailed => "Run it again. `heddle nodes` shows what ails the node.".into(),
         Cause::LaunchFailed if record.launch_failure == Some(LaunchFailure::NotFound) => {
             let program = record.job.command.first().filter(|program| !program.starts_with('/'))?;
+            if record.job.command.len() == 1 && program.contains(' ') {
+                return Some("No shell splits it: drop the quotes, or add --shell.".into());
+            }
             let search = if program.contains('/') {
                 ""
             } else {

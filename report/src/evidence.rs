@@ -131,6 +131,9 @@ pub fn short_lived(record: &Record) -> Vec<String> {
     let mut lines: Vec<_> = gone.iter().take(SHORT_LIVED).map(show).collect();
     let ever = evidence.processes_started.filter(|_| gone.len() > SHORT_LIVED);
     lines.extend(ever.map(|ever| format!("of {} in all", count(ever, "process", "processes"))));
+    if gone.first().is_some_and(|it| it.max_resident_bytes > record.peak()) {
+        lines.push("these sizes include mapped files, which do not count".into());
+    }
     lines
 }
 

@@ -93,6 +93,13 @@ fn a_runaway_is_explained() {
 }
 
 #[test]
+fn a_process_that_seems_larger_than_the_peak_is_explained() {
+    let mut record = runaway();
+    record.evidence.exited[0].max_resident_bytes = Bytes::mib(300);
+    assert!(why(&record).to_string().contains("include mapped files"));
+}
+
+#[test]
 fn a_memory_kill_closes_with_limit_usage_processes_and_a_size() {
     let mut record = runaway();
     record.memory.limit_is_default = true;
@@ -163,7 +170,7 @@ fn a_jvm_gets_advice_on_heap_and_limit() {
             "Try -Xmx768M with --mem 1G, or -Xmx192M with --mem 256M.",
         ),
         ("java -Xmx134217728 -jar a.jar -Xmx9g", "Try -Xmx128M with --mem 512M."),
-        ("java Main", "Try -Xmx384M with --mem 512M."),
+        ("java Main", "Try -Xmx192M with --mem 256M, or -Xmx384M with --mem 512M."),
     ] {
         let mut record = runaway();
         record.evidence.processes[0].command = words(command);
@@ -173,6 +180,14 @@ fn a_jvm_gets_advice_on_heap_and_limit() {
     record.job.command = words("java -Xmx192m Main");
     record.evidence.stderr_tail = "java.lang.OutOfMemoryError: Java heap space".into();
     assert_eq!(advice::all(&record).last().unwrap(), "Try -Xmx384M with --mem 512M.");
+}
+
+#[test]
+fn a_whole_line_given_as_the_program_is_pointed_out() {
+    let mut record = record(Cause::LaunchFailed);
+    record.launch_failure = Some(heddle_proto::audit::LaunchFailure::NotFound);
+    record.job.command = vec!["make -j4".into()];
+    assert!(advice::all(&record).concat().contains("--shell"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod address;
 mod records;
 mod target;
+mod task_results;
 
 use std::{
     cell::{Cell, RefCell},
@@ -17,13 +18,14 @@ use std::{
 pub use address::{Destination, Server, Settings};
 use anyhow::{Context, Result};
 use heddle_proto::{
-    audit::Sealed,
+    audit::{Record, Sealed},
     trust::{Address, DialError},
     v1,
 };
 pub use records::{Source, open_record};
 use rustix::process::geteuid;
 pub use target::Target;
+pub use task_results::TaskResults;
 use tonic::{Code, Response, Status};
 
 use crate::{
@@ -209,6 +211,13 @@ impl Client {
         let known = self.call(async |stub| stub.explain(request.clone()).await).await?;
         let records = known.records.iter().map(|line| open_record(line));
         Ok((known.application, records.collect::<Result<_>>()?))
+    }
+
+    /// `None` if it cannot be had, for a report that can do without.
+    pub async fn record_of(&self, container: &str) -> Option<Record> {
+        let (_, mut records) =
+            self.explain(Target::Container(container.parse().ok()?)).await.ok()?;
+        records.pop().map(|sealed| sealed.record)
     }
 
     /// A target that means the same job in every call, as `last` may not.

@@ -10,10 +10,10 @@ use heddle_proto::{
 };
 use serde_json::json;
 
-use super::values;
 use crate::{
     client::{Client, Server, Settings},
     console,
+    flags::values,
     link::Link,
     report::{self, Page},
 };

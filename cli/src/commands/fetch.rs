@@ -14,9 +14,9 @@ use heddle_report::dag::Graph;
 
 use crate::{
     FAILED, KILLED,
-    client::{Client, Server, Target},
+    client::{Client, Server, Target, TaskResults},
     cluster::Need,
-    console, map, report,
+    console, report,
     results::{self, Harvest},
     stream::Interrupts,
 };
@@ -88,7 +88,7 @@ async fn of_graph(client: &Client, job: &v1::Application, dir: &Path) -> Result<
 
 /// Those of the tasks that have ended so far.
 async fn of_tasks(client: &Client, job: &str, dir: PathBuf) -> Result<ExitCode> {
-    let (mut results, mut harvest) = (map::Results::new(client, job, false), Harvest::new(dir));
+    let (mut results, mut harvest) = (TaskResults::new(client, job, false), Harvest::new(dir));
     while let Some(batch) = results.next().await? {
         for result in batch.iter().filter(|result| report::is_final(result)) {
             harvest.gather(client, Graph::default(), result).await;

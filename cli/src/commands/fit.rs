@@ -4,11 +4,11 @@ use anyhow::Result;
 use heddle_proto::{Resources, v1};
 use serde_json::{Value, json};
 
-use super::work::Shape;
 use crate::{
     client::{Client, Server},
     cluster::Need,
     console,
+    flags::Shape,
     report::{Table, size_cell, size_object},
 };
 

@@ -6,10 +6,10 @@ use anyhow::Result;
 use heddle_proto::{Span, Timestamp, v1};
 use serde_json::json;
 
-use super::values;
 use crate::{
     client::{Client, Server},
     console,
+    flags::values,
     link::Link,
     report::{self, Page},
 };

@@ -11,9 +11,9 @@ use heddle_proto::{
 };
 use rustix::process::geteuid;
 
-use super::values;
 use crate::{
     console,
+    flags::values,
     install::{self, Installation, Places, enroll::Applicant},
 };
 

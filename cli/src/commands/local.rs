@@ -9,10 +9,10 @@ use heddle_proto::{
 };
 use serde_json::json;
 
-use super::values;
 use crate::{
     cluster::{Cluster, Shape},
     console,
+    flags::values,
     report::{Page, Table},
 };
 

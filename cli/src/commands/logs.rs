@@ -15,7 +15,7 @@ use crate::{
     cluster::Need,
     console,
     dag::Filter,
-    map,
+    follow,
     report::Table,
     stream::{Log, Relay},
 };
@@ -73,7 +73,8 @@ impl Logs {
                 kind == ApplicationKind::Job && is_plain,
                 "{target} has logs in each container: name one that `heddle why {target}` lists"
             );
-            let is_whole = map::print_attempts(client, target, &self.filter, self.follow).await?;
+            let is_whole =
+                follow::print_attempts(client, target, &self.filter, self.follow).await?;
             return Ok(if is_whole { ExitCode::SUCCESS } else { FAILED.into() });
         }
         ensure!(self.filter == Filter::default(), "{target} is not a job of tasks");

@@ -13,13 +13,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use heddle_proto::v1::{self, submit_request::Kind};
 
-use super::{Reuse, Work};
 use crate::{
     FAILED,
     client::{Client, Server, Target},
     cluster::Need,
     console,
-    map::{self, Array, Earlier, Follower, Items},
+    files::Hints,
+    flags::{Reuse, Work},
+    follow::Follower,
+    map::{self, Array, Earlier, Items},
     stream,
 };
 
@@ -94,6 +96,8 @@ impl Map {
             }
             (None, items) => items.context("there are no items")?,
         };
+        let hints =
+            request.spec.as_ref().map(|spec| Hints { spec, has_task_files: !files.is_empty() });
         let work = async |job: &str| {
             let lacks_items = Cell::new(false);
             let feed = async {
@@ -111,7 +115,7 @@ impl Map {
             };
             let code = tokio::select! {
                 fed = feed => fed?,
-                ended = self.follower.follow(client, job, output_dir), if !self.detach => ended?,
+                ended = self.follower.follow(client, job, output_dir, hints), if !self.detach => ended?,
                 never = client.keep_local_nodes_up() => never,
             };
             Ok(if code == ExitCode::SUCCESS && lacks_items.get() { FAILED.into() } else { code })

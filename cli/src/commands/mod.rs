@@ -5,7 +5,6 @@ mod audit;
 mod backup;
 mod cache;
 mod config;
-mod confinement;
 mod credential;
 mod doctor;
 mod fetch;
@@ -20,11 +19,9 @@ mod logs;
 mod manual;
 mod map;
 mod nodes;
-mod policy;
 mod ps;
 mod queues;
 mod restore;
-mod reuse;
 mod revoke;
 mod run;
 mod scheduler;
@@ -35,10 +32,8 @@ mod tasks;
 mod top;
 mod ui;
 mod usage;
-pub mod values;
 mod wait;
 mod why;
-mod work;
 
 use std::{path::PathBuf, pin::Pin, process::ExitCode};
 
@@ -48,8 +43,6 @@ use heddle_proto::{
     Bytes,
     daemon::config::{Kind, Source},
 };
-pub use reuse::Reuse;
-pub use work::Work;
 
 use crate::{client::Server, logging};
 

@@ -4,11 +4,11 @@ use std::{ffi::OsString, process::ExitCode};
 
 use anyhow::Result;
 
-use super::work::Work;
 use crate::{
     client::{Client, Server},
     cluster::Need,
     console::{self, Unwritable},
+    flags::Work,
     stream,
 };
 

@@ -7,12 +7,13 @@ use heddle_proto::{
 };
 use serde_json::json;
 
-use super::{policy::Policy, ps, work::Application};
+use super::ps;
 use crate::{
     client::{Client, Server},
     cluster::Need,
     console,
     files::Uploads,
+    flags::{Application, Policy},
     report::{self, JobSummary, Table},
 };
 

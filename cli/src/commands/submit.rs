@@ -16,9 +16,9 @@ use crate::{
     cluster::Need,
     console,
     dag::Plan,
+    follow::Follower,
     job_file::{self, Graph, JobFile, Master},
-    map::{self, Follower},
-    results,
+    map, results,
     stream::{self, Interrupts},
 };
 
@@ -173,7 +173,7 @@ impl Submit {
         }
         let follower = Follower { keep_order: self.keep_order, json: self.json };
         tokio::select! {
-            ended = follower.follow(client, &id, output_dir) => ended,
+            ended = follower.follow(client, &id, output_dir, None) => ended,
             never = client.keep_local_nodes_up() => never,
             _ = interrupts.next() => {
                 console::note(format_args!("{id} goes on: `heddle wait` or `heddle kill` it"));

@@ -5,11 +5,10 @@ use heddle_proto::v1::TaskOutcome;
 use heddle_report::dag::{self, Graph};
 
 use crate::{
-    client::{Client, Server, Target},
+    client::{Client, Server, Target, TaskResults},
     cluster::Need,
     console,
     dag::{Filter, Listed},
-    map::Results,
     report::{Attempt, Table},
 };
 
@@ -42,7 +41,7 @@ pub struct Tasks {
 impl Tasks {
     pub async fn execute(self, server: &Server) -> Result<()> {
         let client = Client::connect(server, Need::Scheduler).await?;
-        let mut results = Results::new(&client, &client.pin(self.id).await?, self.follow);
+        let mut results = TaskResults::new(&client, &client.pin(self.id).await?, self.follow);
         if self.trace {
             let (job, results) = results.outline().await?;
             return console::print_json(&dag::trace(&job, &results));

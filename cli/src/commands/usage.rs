@@ -7,11 +7,11 @@ use heddle_proto::{
 };
 use serde_json::{Value, json};
 
-use super::values;
 use crate::{
     client::{Client, Server},
     cluster::Need,
     console,
+    flags::values,
     report::{self, Page, Table, size_cell, size_object},
 };
 

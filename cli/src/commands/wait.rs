@@ -8,7 +8,7 @@ use heddle_proto::v1::ApplicationKind;
 use crate::{
     client::{Client, Server, Target},
     cluster::Need,
-    map::Follower,
+    follow::Follower,
     stream::{self, Relay},
 };
 
@@ -34,7 +34,7 @@ impl Wait {
         let is_whole = !matches!(self.id, Target::Container(_));
         match application.filter(|_| is_whole).map(|it| (it.kind(), it.id)) {
             Some((ApplicationKind::Job, job)) => tokio::select! {
-                ended = self.follower.follow(&client, &job, None) => ended,
+                ended = self.follower.follow(&client, &job, None, None) => ended,
                 never = client.keep_local_nodes_up() => never,
             },
             Some((ApplicationKind::Master | ApplicationKind::Session, id)) => {

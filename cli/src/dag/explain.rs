@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Listed, add_vertices, vertex_objects};
 use crate::{
-    client::Client,
-    map::{Results, record_of},
+    client::{Client, TaskResults},
     report::{Page, Table},
 };
 
@@ -26,10 +25,10 @@ pub struct Explanation {
 
 impl Explanation {
     pub async fn read(client: &Client, job: &str) -> Result<Self> {
-        let (job, results) = Results::new(client, job, false).outline().await?;
+        let (job, results) = TaskResults::new(client, job, false).outline().await?;
         let mut explanation = Self { job, results, record: None };
         if let Some(first) = explanation.failures().first() {
-            explanation.record = record_of(client, &first.result.container).await;
+            explanation.record = client.record_of(&first.result.container).await;
         }
         Ok(explanation)
     }

@@ -2,9 +2,10 @@
 
 mod content;
 mod credentials;
+mod hints;
 mod memo;
 mod per_task;
-mod syntax;
+pub mod syntax;
 mod upload;
 
 use std::{
@@ -19,6 +20,7 @@ use heddle_proto::{
     resource::{Packing, upload_url},
     v1::{self, ResourceType},
 };
+pub use hints::Hints;
 pub use per_task::PerTask;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 pub use syntax::is_url;

@@ -17,7 +17,7 @@ pub use keys::{Keys, Line};
 use toml::de::{DeTable, DeValue};
 pub use vertex::{Flags, Source, Vertex};
 
-use crate::commands::Work;
+use crate::flags::Work;
 
 /// Of each kind.
 const MAX_TABLES: [(&str, usize); 3] = [("master", 1), ("vertex", 1000), ("edge", 10_000)];
@@ -55,7 +55,7 @@ pub fn fault_in(path: &Path, error: anyhow::Error) -> anyhow::Error {
     anyhow!("{}, {error:#}", path.display())
 }
 
-fn parse(source: &str) -> Result<JobFile> {
+pub fn parse(source: &str) -> Result<JobFile> {
     let lines = &Lines::of(source);
     let top = DeTable::parse(source).map_err(|error| {
         anyhow!("{}: {}", lines.at(error.span().map_or(0, |span| span.start)), error.message())

@@ -8,7 +8,7 @@ use heddle_proto::{Span, text, v1};
 
 use super::{Keys, Line, Lines, Table};
 use crate::{
-    commands::{Reuse, Work, values},
+    flags::{Reuse, Work, values},
     map::Array,
 };
 

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use heddle_proto::v1::{self, TaskOutcome};
 use heddle_report::dag::Graph;
 
-use super::{Items, Results};
+use super::Items;
 use crate::{
-    client::{Client, Target},
+    client::{Client, Target, TaskResults},
     console,
     report::Attempt,
 };
@@ -26,7 +26,7 @@ pub struct Earlier {
 impl Earlier {
     pub async fn read(client: &Client, job: Target) -> Result<Self> {
         let id = client.pin(job).await?;
-        let mut results = Results::new(client, &id, false);
+        let mut results = TaskResults::new(client, &id, false);
         let mut earlier = Self { id, ..Self::default() };
         while let Some(batch) = results.next().await? {
             batch.into_iter().for_each(|result| earlier.enter(result));

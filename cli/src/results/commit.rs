@@ -7,7 +7,10 @@ use heddle_proto::v1::TaskOutcome;
 use heddle_report::dag::Graph;
 
 use super::{Harvest, unpack};
-use crate::{client::Client, map::Results, report::Attempt};
+use crate::{
+    client::{Client, TaskResults},
+    report::Attempt,
+};
 
 /// Where `dir`'s files are staged, and its name there. A new folder is put together in its parent,
 /// so that one rename delivers it.
@@ -29,7 +32,7 @@ pub fn check_commit(dir: &Path) -> Result<()> {
 pub async fn commit(client: &Client, job: &str, dir: &Path) -> Result<bool> {
     // A task whose partitions were lost has succeeded twice, and its last success stands.
     let (mut results, mut standing, mut places) =
-        (Results::new(client, job, false), HashMap::new(), 0u64..);
+        (TaskResults::new(client, job, false), HashMap::new(), 0u64..);
     while let Some(batch) = results.next().await? {
         let successes =
             batch.iter().zip(&mut places).filter(|(it, _)| it.outcome() == TaskOutcome::Succeeded);
@@ -38,7 +41,7 @@ pub async fn commit(client: &Client, job: &str, dir: &Path) -> Result<bool> {
     let (base, name) = landing(dir);
     let stage = unpack::stage(base)?;
     let mut harvest = Harvest::new(stage.path().join(name));
-    (results, places) = (Results::new(client, job, false), 0..);
+    (results, places) = (TaskResults::new(client, job, false), 0..);
     while let Some(batch) = results.next().await? {
         for (result, place) in batch.iter().zip(&mut places) {
             if standing.get(&Attempt::of(result).index) == Some(&place) {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashSet,
-    fs,
     hash::{BuildHasher, RandomState},
     path::{Path, PathBuf},
 };
@@ -12,7 +11,7 @@ use heddle_proto::v1;
 use heddle_report::dag::{Graph, TaskName};
 use walkdir::WalkDir;
 
-use super::{fetch, unpack};
+use super::{fetch, owner, unpack};
 use crate::{client::Client, console, report::Attempt};
 
 pub struct Harvest {
@@ -85,7 +84,7 @@ impl Harvest {
             ));
         }
         let apart = self.dir.join(format!("{stem}-{}", task.index));
-        fs::create_dir_all(&apart)?;
+        owner::make_folders(&apart)?;
         Ok(apart)
     }
 }

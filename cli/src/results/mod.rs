@@ -2,7 +2,8 @@
 
 mod commit;
 mod harvest;
-mod unpack;
+mod owner;
+pub mod unpack;
 
 use std::{
     path::Path,

@@ -13,10 +13,12 @@ use rustix::fs::{Access, access};
 use tar::{Archive, Entry, EntryType};
 use tempfile::TempDir;
 
+use super::owner;
+
 /// A hidden folder in `dir`, which is made if it is missing.
 pub fn stage(dir: &Path) -> Result<TempDir> {
     let hidden = || {
-        fs::create_dir_all(dir)?;
+        owner::make_folders(dir)?;
         access(dir, Access::WRITE_OK | Access::EXEC_OK)?;
         let private = fs::Permissions::from_mode(0o700);
         tempfile::Builder::new().prefix(".heddle-").permissions(private).tempdir_in(dir)
@@ -62,9 +64,9 @@ fn write(entry: &mut Entry<impl Read>, path: &Path, stage: &Path) -> Result<()> 
     let (mode, modified) = (header.mode()? & 0o777, Duration::from_secs(header.mtime()?));
     match header.entry_type() {
         EntryType::Directory => make_folder(&place, mode | 0o700)?,
-        EntryType::Symlink => symlink(entry.link_name()?.unwrap_or_default(), place)?,
+        EntryType::Symlink => symlink(entry.link_name()?.unwrap_or_default(), &place)?,
         EntryType::Regular => {
-            let file = File::options().write(true).create_new(true).mode(mode).open(place)?;
+            let file = File::options().write(true).create_new(true).mode(mode).open(&place)?;
             let mut to = BufWriter::with_capacity(entry.size().min(1 << 18) as usize, &file);
             ensure!(io::copy(entry, &mut to)? == entry.size(), "the archive is cut short");
             to.into_inner().map_err(io::IntoInnerError::into_error)?;
@@ -72,6 +74,7 @@ fn write(entry: &mut Entry<impl Read>, path: &Path, stage: &Path) -> Result<()> 
         }
         _ => bail!("it is not a file, a folder or a symbolic link"),
     }
+    owner::hand_over(&place);
     Ok(())
 }
 
@@ -79,7 +82,10 @@ fn write(entry: &mut Entry<impl Read>, path: &Path, stage: &Path) -> Result<()> 
 fn make_folder(place: &Path, mode: u32) -> Result<()> {
     match fs::symlink_metadata(place) {
         Ok(found) => ensure!(found.is_dir(), "it would be written through a link or a file"),
-        Err(_) => DirBuilder::new().mode(mode).create(place)?,
+        Err(_) => {
+            DirBuilder::new().mode(mode).create(place)?;
+            owner::hand_over(place);
+        }
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ use crate::{
     FAILED, KILLED,
     client::{Client, RETRY_PAUSE, is_break, open_record},
     console,
+    files::Hints,
     link::refusal,
     progress::Bar,
     report, results,
@@ -71,6 +72,10 @@ impl<'a> Relay<'a> {
         if !closing.is_empty() {
             self.end_line();
             console::eprint(closing);
+        }
+        if let Some(spec) = asked.filter(|_| record.cause == Cause::Exited && !record.succeeded()) {
+            let hints = Hints { spec, has_task_files: false };
+            hints.on(b"", &record.evidence.stderr_tail).inspect(|hint| self.note(hint));
         }
         let is_stored = matches!(record.results, Results::Stored { .. });
         let news = match output_dir.filter(|_| is_stored) {

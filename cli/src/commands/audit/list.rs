@@ -13,8 +13,8 @@ use strum::VariantNames;
 
 use crate::{
     client::Source,
-    commands::values,
     console,
+    flags::values,
     report::{self, Groups, Table},
 };
 

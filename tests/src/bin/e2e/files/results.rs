@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(globs_bring_files_back, [Mode::Root, Mode::Rootless]).host_only(),
         case!(a_detached_jobs_results_outlive_a_killed, ["agent", "scheduler"]).host_only(),
+        case!(under_sudo_results_belong_to_its_caller).host_only(),
         case!(results_that_do_not_fit_leave_nothing).host_only(),
         case!(a_link_brings_back_nothing_that_it_points_to).host_only(),
         case!(files_that_nobody_asked_for_earn_a_hint).host_only(),
@@ -65,6 +66,16 @@ fn a_detached_jobs_results_outlive_a_killed(role: &str) {
         assert!(fs::read(cluster.shared(dir).join("data")).unwrap() == noise(3_000_000));
     }
     assert!(files(&cluster, "early").is_empty());
+}
+
+fn under_sudo_results_belong_to_its_caller() {
+    let cluster = Cluster::start(Mode::Root);
+    let job = "heddle run --output a --output-dir new/out -- sh -c 'mkdir a; touch a/b'";
+    let owner = |path| fs::metadata(cluster.shared(path)).map(|it| (it.uid(), it.gid())).unwrap();
+    let before = owner("");
+    cluster.exec(&format!("env SUDO_UID=1 SUDO_GID=2 {job}")).exits(0);
+    assert_eq!(["new", "new/out", "new/out/a", "new/out/a/b"].map(owner), [(1, 2); 4]);
+    assert_eq!(owner(""), before);
 }
 
 fn results_that_do_not_fit_leave_nothing() {

@@ -4,13 +4,11 @@ use anyhow::Result;
 use heddle_proto::v1;
 use tonic::Streaming;
 
-use crate::{
-    client::{Client, RETRY_PAUSE, is_break},
-    link::refusal,
-};
+use super::{Client, RETRY_PAUSE, is_break};
+use crate::link::refusal;
 
 /// A job's results, across broken connections.
-pub struct Results<'a> {
+pub struct TaskResults<'a> {
     client: &'a Client,
     request: v1::WatchTasksRequest,
     stream: Option<Streaming<v1::WatchTasksResponse>>,
@@ -18,7 +16,7 @@ pub struct Results<'a> {
     pub job: v1::Application,
 }
 
-impl<'a> Results<'a> {
+impl<'a> TaskResults<'a> {
     /// `job` must mean the same in every call, as `last` may not.
     pub fn new(client: &'a Client, job: &str, follow: bool) -> Self {
         let request = v1::WatchTasksRequest { target: job.into(), skip: 0, follow };

@@ -1,25 +1,22 @@
 //! Stays with a job until it ends: prints its tasks' output, fetches their files, and sums up.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::PathBuf,
-    process::ExitCode,
-};
+mod order;
+mod printer;
+
+use std::{collections::HashSet, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use heddle_proto::{
-    audit::Record,
-    v1::{self, FinalStatus, TaskOutcome},
-};
+use heddle_proto::v1::{self, FinalStatus, TaskOutcome};
 use heddle_report::dag::Graph;
-use prost::Message;
+use order::Order;
+use printer::Printer;
 
-use super::{Results, output::Printer};
 use crate::{
     FAILED, KILLED,
-    client::{Client, Target},
+    client::{Client, TaskResults},
     console,
     dag::{self, Explanation, Filter},
+    files::Hints,
     progress::Bar,
     report::{self, Attempt},
     results::{self, Harvest},
@@ -27,8 +24,6 @@ use crate::{
 
 /// The summary speaks for the rest.
 const MAX_NAMED_FAILURES: u64 = 10;
-/// Beyond this, output that waits for its turn is read again when that comes.
-const MAX_HELD_BYTES: usize = 64 << 20;
 const TASKS_FAILED: u8 = 1;
 
 /// How a job's tasks are shown.
@@ -49,8 +44,9 @@ impl Follower {
         client: &Client,
         job: &str,
         output_dir: Option<PathBuf>,
+        mut hints: Option<Hints<'_>>,
     ) -> Result<ExitCode> {
-        let mut results = Results::new(client, job, true);
+        let mut results = TaskResults::new(client, job, true);
         let mut printer = Printer::new(client, !self.json);
         let mut harvest = output_dir.clone().map(Harvest::new);
         let (mut order, mut failures) = (Order::default(), 0);
@@ -78,8 +74,13 @@ impl Follower {
                 let is_named = result.outcome() == TaskOutcome::Failed && graph.is_empty();
                 failures += u64::from(is_named);
                 if is_named && failures <= MAX_NAMED_FAILURES {
-                    let record = record_of(client, &result.container).await;
+                    let record = client.record_of(&result.container).await;
                     printer.note(Attempt::of(&result).sentence(record.as_ref()));
+                    let stderr = record.map(|it| it.evidence.stderr_tail).unwrap_or_default();
+                    if let Some(hint) = hints.and_then(|it| it.on(&result.item, &stderr)) {
+                        printer.note(hint);
+                        hints = None;
+                    }
                 }
             }
             for (vertex, news) in dag::finished(graph).filter(|_| console::is_watched()) {
@@ -154,11 +155,6 @@ fn exit_code(job: &v1::Application, is_whole: bool) -> ExitCode {
     })
 }
 
-pub async fn record_of(client: &Client, container: &str) -> Option<Record> {
-    let (_, mut records) = client.explain(Target::Container(container.parse().ok()?)).await.ok()?;
-    records.pop().map(|sealed| sealed.record)
-}
-
 /// The output of every attempt, those that were tried again too. Returns whether it was whole.
 pub async fn print_attempts(
     client: &Client,
@@ -166,7 +162,7 @@ pub async fn print_attempts(
     filter: &Filter,
     follow: bool,
 ) -> Result<bool> {
-    let mut results = Results::new(client, job, follow);
+    let mut results = TaskResults::new(client, job, follow);
     let (mut printer, mut bar) = (Printer::new(client, true), Bar::of_tasks());
     while let Some(batch) = results.next().await? {
         let is_wanted = filter.bind(&results.job)?;
@@ -178,58 +174,4 @@ pub async fn print_attempts(
         printer.flush(&mut bar).await?;
     }
     Ok(printer.is_whole)
-}
-
-/// Results that came before their turn.
-#[derive(Default)]
-struct Order {
-    next: u64,
-    held: BTreeMap<u64, v1::TaskResult>,
-    bytes: usize,
-}
-
-impl Order {
-    /// Once the job is over, no gap will be filled.
-    fn release(&mut self, results: Vec<v1::TaskResult>, is_over: bool) -> Vec<v1::TaskResult> {
-        for mut result in results {
-            if let Some(end) = result.end.as_mut().filter(|_| self.bytes > MAX_HELD_BYTES) {
-                end.stdout.iter_mut().chain(&mut end.stderr).for_each(|it| it.data = Vec::new());
-            }
-            self.bytes += result.encoded_len();
-            self.held.insert(Attempt::of(&result).index, result);
-        }
-        let mut ready = Vec::new();
-        while let Some(first) =
-            self.held.first_entry().filter(|it| is_over || *it.key() == self.next)
-        {
-            self.next += 1;
-            self.bytes -= first.get().encoded_len();
-            ready.push(first.remove());
-        }
-        ready
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_result_waits_for_those_before_it_until_the_job_is_over() {
-        let mut order = Order::default();
-        let mut release = |indexes: &[u64], is_over| {
-            let result = |&index| {
-                let id = Some(v1::AttemptId { index, ..Default::default() });
-                v1::TaskResult {
-                    end: Some(v1::TaskEnd { id, ..Default::default() }),
-                    ..Default::default()
-                }
-            };
-            let ready = order.release(indexes.iter().map(result).collect(), is_over);
-            ready.iter().map(|result| Attempt::of(result).index).collect::<Vec<_>>()
-        };
-        assert_eq!(release(&[2, 1, 6], false), [0u64; 0]);
-        assert_eq!(release(&[0, 4], false), [0, 1, 2]);
-        assert_eq!(release(&[], true), [4, 6]);
-    }
 }
