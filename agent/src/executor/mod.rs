@@ -5,6 +5,7 @@
 
 mod agent;
 mod descriptors;
+mod format;
 mod layout;
 mod requests;
 mod supervise;
@@ -56,6 +57,11 @@ pub enum Error {
         "this node is in {found} mode, but require_mode asks for {required} with probes: `heddle doctor` says what it lacks"
     )]
     WeakMode { found: Mode, required: Mode },
+    #[error(
+        "{} has format version {found}, and this Heddle reads up to {}: run the newer Heddle that wrote it, or choose another state_dir",
+        .dir.display(), format::VERSION
+    )]
+    TooNew { dir: PathBuf, found: u32 },
     #[error("the agent could not start, for the reason that it logged")]
     AgentFailed,
     #[error("the node is starting, reloading or draining")]
@@ -75,6 +81,7 @@ pub fn run(source: &Source, control: Option<PathBuf>) -> Result<(), Error> {
     umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     let state_dir = state_dir(&config)?;
     let _lock = Role::Executor.claim(&state_dir)?;
+    format::claim(&state_dir)?;
     let desk = Desk::open(&control.unwrap_or_else(|| state_dir.join(control::SOCKET)))?;
 
     let signals = supervise::block_signals()?;
