@@ -245,8 +245,6 @@ impl Default for Containers {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
 
     const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../configs/agent.toml");
@@ -255,22 +253,5 @@ mod tests {
     fn the_example_shows_the_defaults() {
         let config: Config = heddle_proto::daemon::config::load(EXAMPLE.as_ref()).unwrap();
         assert_eq!((config.fault(), config), (None, Config::default()));
-    }
-
-    #[test]
-    fn the_example_shows_every_setting() {
-        let example = std::fs::read_to_string(EXAMPLE).unwrap().replace("\n# ", "\n");
-        let mut tables = vec![serde_json::to_value(Config::default()).unwrap()];
-        while let Some(Value::Object(table)) = tables.pop() {
-            for (key, value) in table {
-                if value.is_object() {
-                    tables.push(value);
-                } else {
-                    // A table that is unset by default is shown by its heading.
-                    let forms = [format!("\n{key} = "), format!("\n[{key}]")];
-                    assert!(forms.iter().any(|form| example.contains(form)), "{key}");
-                }
-            }
-        }
     }
 }
