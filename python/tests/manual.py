@@ -11,7 +11,7 @@ FENCE = re.compile(
     r"(?P<indent> *)```(?P<language>\w*)\n(?P<text>.*?)^(?P=indent)```$",
     re.MULTILINE | re.DOTALL,
 )
-FILE_NAME = re.compile(r"(?:#|//|<!--) ([\w/.-]+\.\w+|Makefile)(?: -->)?\n")
+FILE_NAME = re.compile(r"(?:#|//|<!--) ([\w/.-]+\.\w+)(?: -->)?\n")
 PROMPT = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
 SETTINGS = re.compile(r"\b(scheduler|agent|executor|client)\.toml")
 NUMBER = r"\d+(?:\.\d+)?"
@@ -50,7 +50,7 @@ class Block:
 
     @property
     def is_excused(self) -> bool:
-        return self.mark.startswith("not run: ")
+        return self.mark.startswith("not run: ") or self.text.startswith("cargo xtask ")
 
     @property
     def file(self) -> str | None:

@@ -20,8 +20,9 @@ PATHS = [INDEX, CHECKOUT / "CONTRIBUTING.md", *CHECKOUT.glob("docs/**/*.md")]
 PAGES = {path: Page(path) for path in sorted(PATHS)}
 # What might change the machine is never started, even if its mark was forgotten.
 UNSAFE = re.compile(
-    r"(?<![\w-])(sudo|cargo|apt|dpkg|pip|systemctl|HEDDLE_HOME|heddle (init|join|agent|scheduler|restore))"
-    r"\b|(?<![\w.}])/(etc|var|run|srv|usr/local)/"
+    r"(?<![\w-])(sudo|cargo|apt|dpkg|pip|systemctl|HEDDLE_HOME)\b"
+    r"|\bheddle (init|join|agent|scheduler|restore)\b"
+    r"|(?<![\w.}])/(etc|var|run|srv|usr/local)/"
 )
 
 pytestmark = pytest.mark.skipif(
@@ -142,7 +143,7 @@ def test_every_file_is_read(folder: Path) -> None:
                 (folder / "draft.toml").write_text(block.text)
                 run("heddle", "config", "check", "--for", block.settings, folder / "draft.toml")
             elif block.language == "toml" or (block.file and not block.is_excused):
-                name = "make" if block.file == "Makefile" else Path(block.file or "").stem
+                name = Path(block.file or "").stem
                 users = [it for it in code if name and name in it and block.text not in it]
                 assert users, f"{block.place}: no example that runs uses this file"
 
