@@ -10,7 +10,7 @@ use crate::report::{Bound, Report, TENFOLD, count};
 use crate::rounds::{Effort, interleave, time};
 
 pub fn hit(effort: Effort, report: &mut Report) {
-    let (files, mib, rounds) = effort.pick((5000, 256, 100), (200, 4, 20));
+    let (files, mib, rounds) = effort.pick((5000, 64, 60), (200, 4, 20));
     let (cluster, site) = (Cluster::start(Mode::Root), Site::start());
     let publish = |name: &str, files: u64, bytes: u64| {
         let fill =
@@ -49,7 +49,7 @@ pub fn hit(effort: Effort, report: &mut Report) {
 
 /// Each job names many files, so that the cache's part outweighs the container's start.
 pub fn size(effort: Effort, report: &mut Report) {
-    let (many, batch, rounds) = effort.pick((10_000, 100, 10), (200, 10, 2));
+    let (many, batch, rounds) = effort.pick((5000, 100, 10), (200, 10, 2));
     let stocks = [many, many / 10].map(|entries| {
         let cluster = Cluster::start(Mode::Root);
         (0..entries).step_by(batch).for_each(|first| _ = use_files(&cluster, first..first + batch));

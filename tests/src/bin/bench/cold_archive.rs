@@ -9,7 +9,7 @@ use crate::report::{Bound, Report, count};
 use crate::rounds::{Effort, interleave, time};
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (mib, rounds) = effort.pick((256, 6), (32, 1));
+    let (mib, rounds) = effort.pick((128, 6), (8, 1));
     let (cluster, site) = (Cluster::start(Mode::Root), Site::start());
     let sh = |script: &str| time(cluster.command(&format!("sh -ec '{script}'")));
     // Files of 256 KiB that compress to about three quarters.

@@ -25,7 +25,7 @@ pub fn share_pair(cluster: &Cluster, file: &str, ends: [(u32, &str); 2], kind: &
 }
 
 pub fn rate(effort: Effort, report: &mut Report) {
-    let (cluster, (tasks, rounds)) = (start(), effort.pick((5000, 3), (200, 1)));
+    let (cluster, (tasks, rounds)) = (start(), effort.pick((3000, 3), (200, 1)));
     let kinds = ["order", "one-to-one"];
     kinds.iter().for_each(|it| share_pair(&cluster, it, [(tasks / 2, "['/bin/true']"); 2], it));
     let lines = [

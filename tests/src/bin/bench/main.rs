@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "as in the harness, whatever goes wrong is a panic")]
 
 mod allocations;
+mod backlog;
 mod cache;
 mod cold_archive;
 mod dags;
@@ -75,11 +76,11 @@ enum Benchmark {
     Grants,
     /// The resource manager alone: allocations a second, and how their cost scales
     Allocations,
-    /// A million tasks, against a hundred thousand
-    Million,
+    /// A job of many tasks against one of a tenth as many, and a million that wait
+    Backlog,
     /// Hits and misses in a cache, against one with a tenth of the entries
     CacheSize,
-    /// `heddle why` among a million records, against fewer
+    /// `heddle why` among many records, against a tenth as many
     Why,
     /// What a resource that is already cached adds to a start
     CacheHit,
@@ -122,7 +123,7 @@ fn main() -> Result<()> {
             Benchmark::Idle => idle::run,
             Benchmark::Grants => grants::run,
             Benchmark::Allocations => allocations::run,
-            Benchmark::Million => tasks::million,
+            Benchmark::Backlog => backlog::run,
             Benchmark::CacheSize => cache::size,
             Benchmark::Why => why::run,
             Benchmark::CacheHit => cache::hit,

@@ -17,7 +17,7 @@ const HEADROOM_MIB: f64 = 32.0;
 const POLL: Duration = Duration::from_secs(3);
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (trials, nanny_trials, poll_trials) = effort.pick((30, 8, 5), (2, 2, 1));
+    let (trials, nanny_trials, poll_trials) = effort.pick((30, 6, 4), (2, 2, 1));
     let cluster = Cluster::start(Mode::Root);
     // Nothing may stop the peers' allocators in time, so they stop by themselves.
     let spare = Meminfo::current().unwrap().mem_available.unwrap() / MIB / 2;

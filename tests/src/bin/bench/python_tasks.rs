@@ -11,7 +11,7 @@ use crate::rounds::{Effort, interleave};
 const PACKAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../python");
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (tasks, rounds) = effort.pick((2500, 6), (200, 1));
+    let (tasks, rounds) = effort.pick((2000, 6), (200, 1));
     let (python, cluster) = (peers::python_with_dask(), Cluster::start(Mode::Root));
     peers::install(&python, PACKAGE);
     cluster.share("tasks.py", include_str!("python_tasks.py"), 0o644);

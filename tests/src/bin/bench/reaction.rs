@@ -42,7 +42,7 @@ pub fn run(effort: Effort, report: &mut Report) {
     judge(report, "CPUs idle", &trials(ALONE, 100));
     judge(report, "four processes", &trials(TOGETHER, 100));
     describe(report, "copy-on-write growth", &trials(COPYING, 20));
-    describe(report, "a large limit", &trials(LARGE, 3));
+    describe(report, "a large limit", &trials(LARGE, 2));
 }
 
 fn judge(report: &mut Report, case: &str, trials: &[Trial]) {

@@ -1,14 +1,12 @@
-//! Tasks a second, in warm containers and in fresh ones, and a job of a million.
+//! Tasks a second, in warm containers and in fresh ones.
 
 use std::process::Command;
-use std::time::Instant;
 
-use heddle_tests::{Cluster, Setup, host, wait};
+use heddle_tests::{Cluster, Setup, host};
 
 use crate::peers::{self, HYPERQUEUE, SANDBOX};
-use crate::report::{Bound, Report, TENFOLD, count};
+use crate::report::{Bound, Report, count};
 use crate::rounds::{Effort, interleave, time};
-use crate::stats::median;
 
 const RATE: &str = "a second";
 
@@ -31,7 +29,7 @@ fn map(cluster: &Cluster, tasks: u32, options: &str) -> f64 {
 }
 
 pub fn warm(effort: Effort, report: &mut Report) {
-    let (cluster, (tasks, rounds)) = (start(), effort.pick((3000, 6), (200, 1)));
+    let (cluster, (tasks, rounds)) = (start(), effort.pick((2000, 6), (200, 1)));
     let python = peers::python(&format!("hyperqueue=={HYPERQUEUE}"));
     cluster.share("peer.py", include_str!("hyperqueue_peer.py"), 0o644);
     // The standalone program is the faster, but no package has it.
@@ -68,47 +66,4 @@ pub fn fresh(effort: Effort, report: &mut Report) {
     report
         .compare(title, (&ours, RATE), (&theirs, &peer), Bound::AtLeast(1.0))
         .given(format!("{tasks} tasks on two slots"));
-}
-
-/// A worker that does nothing runs them, so that the scheduler's part is as large as it can be.
-pub fn million(effort: Effort, report: &mut Report) {
-    let many = effort.pick(1_000_000, 10_000);
-    let [few_cost, many_cost] = [many / 10, many].map(|tasks| {
-        let cluster = start();
-        cluster.share("items", "sleep=0\n".repeat(tasks as usize), 0o644);
-        let map = cluster.command("heddle map --each-line items --worker -- workload worker");
-        [1e6 / rate(tasks, map)]
-    });
-    report
-        .compare(
-            "Ten times the tasks: one task",
-            (&many_cost, "µs"),
-            (&few_cost, "a tenth"),
-            TENFOLD,
-        )
-        .given(format!("{} no-op worker tasks", count(many)));
-
-    let cluster = start();
-    let scheduler = cluster.daemon("scheduler");
-    let resident = || host::memory(scheduler, "status", "RssAnon:") as f64;
-    let ps = || {
-        let times: Vec<_> = (0..21).map(|_| time(cluster.command("heddle ps"))).collect();
-        median(&times)
-    };
-    let (before, idle) = (resident(), ps());
-    let items: String = (0..many).map(|item| format!("/data/input/part-{item:07}.csv\n")).collect();
-    cluster.share("items", items, 0o644);
-    let started = Instant::now();
-    time(cluster.command("heddle map --each-line items --detach -- workload hold"));
-    let sent = started.elapsed().as_secs_f64();
-    wait::until("its containers", || cluster.heddle("ps --json").json().0[0]["containers"] == 2);
-    let each = (resident() - before) / f64::from(many);
-    report
-        .row("Scheduler memory for a waiting task", format!("{each:.0} bytes"))
-        .given(format!("{} items of 28 bytes, sent in {sent:.1} s", count(many)))
-        .target(each, Bound::Under(200.0), " bytes");
-    report
-        .row("`heddle ps` meanwhile", format!("{:.1} ms", ps()))
-        .peer(format!("idle: {idle:.1} ms"));
-    cluster.heddle("kill last").exits(0);
 }

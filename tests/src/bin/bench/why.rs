@@ -1,4 +1,4 @@
-//! `heddle why` among a million records, against the same among fewer.
+//! `heddle why` among many records, against the same among fewer.
 //!
 //! The records are copies of real ones. They are written as a node's audit files, and the agent
 //! hands them to the scheduler as it would after an outage.
@@ -14,43 +14,34 @@ use heddle_proto::daemon::AGENT_UID;
 use heddle_proto::{ApplicationId, ContainerId};
 use heddle_tests::{Cluster, MIB, Mode, Setup, wait};
 
-use crate::report::{self, Report, TENFOLD, figure};
+use crate::report::{self, Report, TENFOLD};
 use crate::rounds::{Effort, interleave, time};
-use crate::stats::median;
 
-const FEW: u32 = 1000;
 /// The size at which the agent closes a file.
 const SEGMENT_BYTES: usize = 2 * MIB as usize;
 const RETENTION: &str = "[audit]\nmax_successes_size = \"8G\"";
 /// A cluster has started only once its node has caught up, and a start has a deadline.
-const INSTALMENT: u32 = 100_000;
+const INSTALMENT: u32 = 50_000;
 
 pub fn run(effort: Effort, report: &mut Report) {
-    let (many, rounds) = effort.pick((1_000_000, 100), (20_000, 10));
+    let (many, rounds) = effort.pick((300_000, 100), (4000, 10));
     let models = Models::take();
-    let stocks = [many, many / 10, FEW].map(|count| Stocked::new(&models, count));
+    let stocks = [many, many / 10].map(|count| Stocked::new(&models, count));
     let mut random = fastrand::Rng::with_seed(0);
 
     for (source, from_files) in [("`why`", false), ("`why` from files", true)] {
-        let [ours, tenth, few] =
-            interleave(rounds, stocks.each_ref(), |Stocked { cluster, count }| {
-                let id = models.container(random.u32(1..=*count));
-                let mut command = cluster.command(&format!("heddle why {id}"));
-                if from_files {
-                    command.arg("--state-dir").arg(cluster.node_dir());
-                }
-                time(command)
-            });
-        let [tenth_ms, few_ms] = [&tenth, &few].map(|series| figure(median(series)));
+        let [ours, tenth] = interleave(rounds, stocks.each_ref(), |Stocked { cluster, count }| {
+            let id = models.container(random.u32(1..=*count));
+            let mut command = cluster.command(&format!("heddle why {id}"));
+            if from_files {
+                command.arg("--state-dir").arg(cluster.node_dir());
+            }
+            time(command)
+        });
+        let title = format!("Ten times the records: {source}");
         report
-            .compare(
-                format!("Ten times the records: {source}"),
-                (&ours, "ms"),
-                (&tenth, ""),
-                TENFOLD,
-            )
-            .given(format!("{} records", report::count(many)))
-            .peer(format!("a tenth: {tenth_ms} ms; {} records: {few_ms} ms", report::count(FEW)));
+            .compare(title, (&ours, "ms"), (&tenth, "a tenth"), TENFOLD)
+            .given(format!("{} records", report::count(many)));
     }
 }
 

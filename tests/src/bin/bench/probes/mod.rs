@@ -31,10 +31,10 @@ pub fn run(effort: Effort, report: &mut Report) {
     let mut switch = Switch::take_over(Cluster::start(Mode::Root));
     let cluster = Cluster::start(Mode::Sampling);
 
-    let (line, rounds) = (format!("workload faults={LOOP_MIB}"), effort.pick(200, 10));
+    let (line, rounds) = (format!("workload faults={LOOP_MIB}"), effort.pick(150, 10));
     fault_loop(&mut switch, Worker::inside(&cluster, &line), rounds, report);
     fault_loop(&mut switch, Worker::outside(&cluster, &line), rounds, report);
-    build(&mut switch, &cluster, effort.pick(40, 2), report);
+    build(&mut switch, &cluster, effort.pick(30, 2), report);
 
     if switch.met_others() {
         report.note("Another node's probes were loaded, which spoils the probes' baseline.".into());

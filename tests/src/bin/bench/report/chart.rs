@@ -4,11 +4,11 @@ use maud::html;
 
 use super::{Row, figure};
 
-const WIDTH: f64 = 900.0;
+const WIDTH: f64 = 920.0;
 const LINE: f64 = 19.0;
 const TOP: f64 = 52.0;
 /// Where a value that just meets its target lies.
-const CENTRE: f64 = 490.0;
+const CENTRE: f64 = 460.0;
 /// The length of a factor of two. A bar ends at three of those.
 const DOUBLING: f64 = 46.0;
 const BLUE: &str = "#0969da";
@@ -28,8 +28,8 @@ pub fn draw<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
             g font-weight="bold" {
                 text x=(CENTRE - 12.0) y="22" text-anchor="end" fill=(ORANGE) { "worse" }
                 text x=(CENTRE + 12.0) y="22" fill=(BLUE) { "better" }
-                text x=(right + 122.0) y="42" text-anchor="end" { "Measured" }
-                text x=(right + 134.0) y="42" { "Target" }
+                text x=(right + 130.0) y="42" text-anchor="end" { "Measured" }
+                text x=(right + 142.0) y="42" { "Target" }
             }
             @for step in -3..=3_i32 {
                 @let x = CENTRE + f64::from(step) * DOUBLING;
@@ -49,11 +49,13 @@ pub fn draw<'a>(rows: impl Iterator<Item = &'a Row>) -> String {
                 "\n"
                 g transform={ "translate(0 " (TOP + LINE * index as f64 + 13.0) ")" } {
                     text x=(left - 10.0) text-anchor="end" { (title.replace('`', "")) }
-                    rect x=(CENTRE + length.min(0.0)) y="-10" width=(length.abs().max(2.0))
-                        height="12" fill=(colour) {}
+                    @if !target.is_spoiled {
+                        rect x=(CENTRE + length.min(0.0)) y="-10" width=(length.abs().max(2.0))
+                            height="12" fill=(colour) {}
+                    }
                     text x=(right + 10.0) fill=(colour) font-weight="bold" { (target.verdict()) }
-                    text x=(right + 122.0) text-anchor="end" { (figure(target.value)) }
-                    text x=(right + 134.0) { (target) }
+                    text x=(right + 130.0) text-anchor="end" { (figure(target.value)) }
+                    text x=(right + 142.0) { (target) }
                 }
             }
         }

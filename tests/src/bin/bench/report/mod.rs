@@ -63,7 +63,7 @@ impl Report {
         let ratio = Estimate::of_ratio(ours, theirs);
         let row = self.row(title, format!("{} {unit}: {ratio} times", figure(median(ours))));
         row.peer(format!("{peer}: {} {unit}", figure(median(theirs))));
-        row.target = bound.into().map(|bound| Target::new(ratio.median, bound, " times"));
+        row.target = bound.into().map(|bound| Target::new(ratio.median, bound, "×"));
         row.given(format!("{} round{}", ours.len(), if ours.len() == 1 { "" } else { "s" }))
     }
 
