@@ -47,6 +47,11 @@ impl Moment {
         let step = Duration::from_micros(reckoned.0.abs_diff(self.read.0));
         if step < Self::LEAST_STEP { self.read } else { reckoned }
     }
+
+    /// What the clock would read now, had it not been set since.
+    pub fn run_on(self) -> Timestamp {
+        self.read + self.steady.elapsed()
+    }
 }
 
 fn micros(duration: Duration) -> u64 {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use heddle_proto::{
-    ContainerId, NodeName, Resources, Timestamp, text,
+    ContainerId, Moment, NodeName, Resources, Timestamp, text,
     trust::token::{self, TokenError},
     v1::{self, claims::Kind},
 };
@@ -68,6 +68,8 @@ pub struct Admission {
     pub keys: v1::PublicKeys,
     spent: Spent,
     file: PathBuf,
+    /// The last time that the clock found a token fresh.
+    agreed: Moment,
 }
 
 impl Admission {
@@ -75,7 +77,7 @@ impl Admission {
         let file = folder.join("spent");
         let text = fs::read(&file).unwrap_or_default();
         let spent = Spent::parse(&String::from_utf8_lossy(&text));
-        Self { keys: v1::PublicKeys::default(), spent, file }
+        Self { keys: v1::PublicKeys::default(), spent, file, agreed: Moment::now() }
     }
 
     /// Starts the container, ends it as `launch_failed`, or ignores an order that is not its first.
@@ -86,8 +88,13 @@ impl Admission {
         if node.registry.handle(container).is_some() {
             return;
         }
-        let now = Timestamp::now();
-        let verdict = check(&launch, &node.name, &self.keys, now);
+        let moment = Moment::now();
+        let now = moment.time();
+        let verdict = match check(&launch, &node.name, &self.keys, now) {
+            // A step of the clock must not expire the tokens that were on their way.
+            Err(Flaw::Expired(_)) => check(&launch, &node.name, &self.keys, self.agreed.run_on()),
+            verdict => verdict.inspect(|_| self.agreed = moment),
+        };
         // Once the clock has been set back, new tokens look as old as those that are forgotten.
         let is_recent = verdict.as_ref().is_ok_and(|&expires| !self.spent.has_forgotten(expires));
         let is_replay = match self.spent.used(container) {
