@@ -1,6 +1,6 @@
 //! An application of any kind. Its field names are a stored format.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use heddle_proto::{
     ApplicationId, Cause, ContainerId, ExitStatus, NodeName, Resources, Span, Timestamp, UserName,
@@ -9,7 +9,7 @@ use heddle_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Bill, Placement, Wire};
+use super::{Bill, Kind, Placement, Request, Wire};
 
 /// It is cheap to clone, and holds nothing that grows with its containers or tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,48 +42,6 @@ pub struct Application {
     /// How many of its containers have a process that outlasted SIGKILL.
     #[serde(skip)]
     pub stuck: u32,
-}
-
-/// A checked submission, less its `ContainerSpec`, which holds secrets and goes when it ends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
-    pub submitter: UserName,
-    pub by_administrator: bool,
-    pub token: Option<String>,
-    /// The id that it is to have.
-    #[serde(default)]
-    pub reserved: Option<ApplicationId>,
-    /// Whom it runs as.
-    pub user: UserName,
-    /// That user's groups, for the queues' mappings and ACLs.
-    pub groups: Vec<String>,
-    pub view_acl: Vec<String>,
-    pub modify_acl: Vec<String>,
-    pub name: String,
-    /// What kind of software it is.
-    #[serde(default)]
-    pub software: String,
-    #[serde(default)]
-    pub tags: Vec<String>,
-    /// As given, even empty. On accepting it, the core puts the queue that it settled on here.
-    pub queue: String,
-    pub priority: i32,
-    pub place: Wire<v1::Place>,
-    /// Zero stands for the default.
-    pub asked: Resources,
-    pub counts: BTreeMap<String, u64>,
-    pub leased: bool,
-    pub kind: Kind,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Container,
-    /// On accepting it, the core puts the session's id in place of its name.
-    Job(Wire<v1::JobOptions>),
-    Session(Wire<v1::SessionOptions>),
-    Master(Wire<v1::MasterOptions>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -144,32 +102,6 @@ pub struct End {
 impl Outcome {
     pub fn new(status: FinalStatus, diagnostics: impl Into<String>) -> Self {
         Self { status, by_master: false, diagnostics: diagnostics.into() }
-    }
-}
-
-impl Kind {
-    pub fn to_wire(&self) -> v1::ApplicationKind {
-        match self {
-            Self::Container => v1::ApplicationKind::Container,
-            Self::Job(_) => v1::ApplicationKind::Job,
-            Self::Session(_) => v1::ApplicationKind::Session,
-            Self::Master(_) => v1::ApplicationKind::Master,
-        }
-    }
-
-    /// Whether its containers are warm ones.
-    pub fn has_tasks(&self) -> bool {
-        matches!(self, Self::Job(_) | Self::Session(_))
-    }
-
-    /// The options of a job that has vertices. Those are without their specs.
-    pub fn graph(&self) -> Option<&v1::JobOptions> {
-        let Self::Job(options) = self else { return None };
-        (!options.vertices.is_empty()).then_some(options)
-    }
-
-    pub fn master(&self) -> Option<&v1::MasterOptions> {
-        if let Self::Master(options) = self { Some(options) } else { None }
     }
 }
 

@@ -6,7 +6,7 @@ use heddle_proto::{ApplicationId, v1};
 use prost::Message;
 
 use super::{Cluster, Refusal};
-use crate::rm::{self, Size};
+use crate::rm;
 
 /// Each change looks at all of an application's asks, while everyone else waits.
 const MAX_ASKS: usize = 1024;
@@ -112,9 +112,8 @@ impl Cluster {
             live.application.progress = progress;
             self.show(id);
         }
-        for (count, v1::Ask { id: number, resources, counts, priority, place, .. }) in asks {
-            let (size, place) = (Size::from_wire(resources, &counts), place.unwrap_or_default());
-            self.ask(id, number, rm::Ask { size, count, priority, place, ..rm::Ask::default() });
+        for (count, ask) in asks {
+            self.ask(id, ask.id, rm::Ask { count, ..ask.into() });
         }
         Ok(())
     }

@@ -6,19 +6,15 @@ use std::{
 };
 
 use heddle_proto::{
-    ApplicationId, Bytes, Cause, ContainerId, NodeName, UserName,
+    ApplicationId, Cause, ContainerId, NodeName,
     audit::{Decider, Sealed},
     v1,
 };
-use prost::Message;
 
 use super::{
     Answer, Application, Chore, Cluster, End, FinalStatus, Graph, Kill, Kind, Outcome, Output,
     Refusal, Request, Spec, Verdict, Write, asks::Asks, sharing::Terms, timers::Timer,
 };
-
-/// The most memory that one submitter's commands and environments may take up here.
-const MAX_HELD: Bytes = Bytes::mib(256);
 
 pub struct Live {
     pub application: Application,
@@ -43,13 +39,6 @@ pub struct Live {
     pub is_closed: bool,
 }
 
-/// What one submitter has here.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Holdings {
-    applications: usize,
-    bytes: usize,
-}
-
 impl Live {
     pub fn own(&mut self, id: ContainerId) {
         self.containers += 1;
@@ -69,13 +58,7 @@ impl Cluster {
         spec: Spec,
         graph: Graph,
     ) -> Result<(), Refusal> {
-        let held = self.holdings.get(&request.submitter).map_or(0, |held| held.applications);
-        if held >= self.config.applications.max_live_per_user {
-            return Err(Refusal::Full(format!(
-                "you already have {held} live applications, which is the scheduler's \
-                 max_live_per_user: wait for some to end"
-            )));
-        }
+        self.check_live(&request.submitter)?;
         self.check_bulk(&request.submitter, graph.specs.iter().chain([&spec]))?;
         if request.kind.has_tasks() {
             self.admit_job(&mut request)?;
@@ -108,7 +91,7 @@ impl Cluster {
     /// Enters a new or restored application in the books.
     pub(super) fn adopt(&mut self, application: Application, spec: Spec) {
         let (id, submitter) = (application.id, &application.request.submitter);
-        self.holdings.entry(submitter.clone()).or_default().applications += 1;
+        self.count_in(submitter);
         self.hold(submitter, &spec);
         self.enrol(&application);
         let live = Live {
@@ -127,36 +110,6 @@ impl Cluster {
         };
         self.applications.insert(id, live);
         self.renew(id);
-    }
-
-    pub(super) fn check_bulk<'a>(
-        &self,
-        submitter: &UserName,
-        specs: impl IntoIterator<Item = &'a Spec>,
-    ) -> Result<(), Refusal> {
-        let held = self.holdings.get(submitter).map_or(0, |held| held.bytes);
-        let more: usize = specs.into_iter().map(|spec| spec.encoded_len()).sum();
-        if (held + more) as u64 <= MAX_HELD.0 {
-            return Ok(());
-        }
-        Err(Refusal::Full(format!(
-            "the commands and environments of your live applications would pass {MAX_HELD} in \
-             all: wait for some to end"
-        )))
-    }
-
-    pub(super) fn hold(&mut self, submitter: &UserName, spec: &Spec) {
-        if let Some(held) = self.holdings.get_mut(submitter) {
-            held.bytes += spec.encoded_len();
-        }
-        self.uploads.hold(submitter, &spec.local_resources);
-    }
-
-    pub(super) fn let_go(&mut self, submitter: &UserName, spec: &Spec) {
-        if let Some(held) = self.holdings.get_mut(submitter) {
-            held.bytes -= spec.encoded_len();
-        }
-        self.uploads.release(submitter, &spec.local_resources);
     }
 
     pub(super) fn renew(&mut self, id: ApplicationId) {
@@ -259,12 +212,7 @@ impl Cluster {
         };
         let submitter = &application.request.submitter;
         vertices.iter().chain([&spec]).for_each(|spec| self.let_go(submitter, spec));
-        if let Some(held) = self.holdings.get_mut(submitter) {
-            held.applications -= 1;
-            if held.applications == 0 {
-                self.holdings.remove(submitter);
-            }
-        }
+        self.count_out(submitter);
         self.timers.cancel(&Timer::Lease(id));
         self.timers.cancel(&Timer::Pool(id));
         let mut exit = record.as_ref().map(|it| (it.record.cause, it.record.exit_status));

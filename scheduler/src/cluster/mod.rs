@@ -8,8 +8,11 @@ mod asks;
 mod attempts;
 mod bills;
 mod container;
+mod decisions;
 mod describe;
 mod drain;
+mod ending;
+mod holdings;
 mod jobs;
 mod launch;
 mod lifecycle;
@@ -20,6 +23,7 @@ mod presence;
 mod quarantine;
 mod queries;
 mod reconcile;
+mod request;
 mod reservations;
 mod restore;
 mod settings;
@@ -40,18 +44,20 @@ use heddle_proto::{
     v1,
 };
 
-pub use application::{Application, Attempt, End, FinalStatus, Kill, Kind, Outcome, Request};
+pub use application::{Application, Attempt, End, FinalStatus, Kill, Outcome};
 use bills::Bill;
 pub use container::{Container, Placement, Program, Verdict};
 pub use drain::Drain;
+use holdings::Holdings;
 use jobs::Jobs;
-use lifecycle::{Holdings, Live};
+use lifecycle::Live;
 pub use messages::{
     Answer, Effects, Event, Graph, Heritage, JobPast, MasterCall, Output, Past, Refusal, Report,
     Write,
 };
 use nodes::{Census, Node};
 use quarantine::Quarantine;
+pub use request::{Kind, Request};
 use reservations::Reservations;
 pub use settings::{MasterRules, QuarantineRules};
 pub use statistics::Statistics;

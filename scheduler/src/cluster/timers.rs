@@ -1,10 +1,8 @@
 //! Deadlines, on a clock that runs only while the scheduler does.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
+use hashbrown::HashMap;
 use heddle_proto::{ApplicationId, ContainerId, NodeName, Timestamp};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,6 +69,14 @@ impl Timers {
     /// How long it is until the first goes off.
     pub fn next(&self) -> Option<Duration> {
         Some(self.queue.first()?.0.saturating_sub(self.awake))
+    }
+
+    /// Whether all that run are those of nodes.
+    #[cfg(test)]
+    pub fn are_for_nodes(&self) -> bool {
+        use Timer::{Drain, Quarantine, Silence};
+        let mut all = self.deadlines.keys().chain(self.queue.iter().map(|(_, timer)| timer));
+        all.all(|timer| matches!(timer, Silence(_) | Drain(_) | Quarantine(_)))
     }
 
     pub fn pop_due(&mut self) -> Option<Timer> {

@@ -4,14 +4,14 @@ use std::{array, iter::Sum, ops};
 
 use heddle_proto::{Bytes, Cpus, Resources};
 
-use super::{Size, settings::Amounts};
+use super::{Size, offers::Offer, settings::Amounts};
 
 pub const MEMORY: usize = 0;
 pub const CPUS: usize = 1;
 pub const DIMENSIONS: usize = 8;
 pub const COUNTS: ops::Range<usize> = 2..DIMENSIONS;
 /// The most of anything on one node, so that an absurd claim cannot overflow the cluster's total.
-const MAX_QUANTITY: u64 = 1 << 48;
+const MAX_QUANTITY: u64 = Offer::MOST;
 
 /// Its arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -81,8 +81,6 @@ pub struct Ask {
     pub priority: u32,
     pub place: v1::Place,
     pub role: Role,
-    /// No work awaits these containers, so nothing is reserved or taken back for them.
-    pub spare: bool,
     /// Never these nodes, unless no other open one could hold the container.
     pub avoid: Vec<NodeName>,
 }
@@ -158,6 +156,13 @@ pub enum Refusal {
 impl From<Resources> for Size {
     fn from(resources: Resources) -> Self {
         Self { resources, counts: Counts::new() }
+    }
+}
+
+impl From<v1::Ask> for Ask {
+    fn from(v1::Ask { count, resources, counts, priority, place, .. }: v1::Ask) -> Self {
+        let (size, place) = (Size::from_wire(resources, &counts), place.unwrap_or_default());
+        Self { size, count, priority, place, ..Self::default() }
     }
 }
 

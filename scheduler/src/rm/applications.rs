@@ -1,16 +1,14 @@
 //! Applications: their accounts, the limits on how many run, and lifetimes.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use heddle_proto::{ApplicationId, ContainerId, Resources, Timestamp};
+use smallvec::SmallVec;
 
 use super::{
     Decision, Entry, ResourceManager,
     amount::Amount,
-    slab::{AccountId, AppId, WishId},
+    slab::{AccountId, AppId, Slot, WishId},
     tree::{Level, ROOT, Ticket},
 };
 
@@ -18,14 +16,22 @@ pub struct Application {
     pub entry: Entry,
     pub account: AccountId,
     pub state: State,
-    pub wishes: BTreeMap<u32, WishId>,
+    /// Sorted by the ids of their asks.
+    pub wishes: SmallVec<[(u32, WishId); 2]>,
     /// The asks that are waiting for locality, by priority.
     pub patient: BTreeSet<(u32, WishId)>,
     /// In no order. Each knows its place here.
-    pub containers: Vec<ContainerId>,
+    pub containers: Vec<Slot>,
     /// When it last gave up warm containers that it had a fair claim to.
     pub yielded: Option<Timestamp>,
     expires: Option<Timestamp>,
+}
+
+impl Application {
+    pub fn wish(&self, ask: u32) -> Option<WishId> {
+        let found = self.wishes.binary_search_by_key(&ask, |&(ask, _)| ask);
+        found.ok().map(|at| self.wishes[at].1)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +67,7 @@ impl ResourceManager {
             entry,
             account,
             state: State::Arriving,
-            wishes: BTreeMap::new(),
+            wishes: SmallVec::new(),
             patient: BTreeSet::new(),
             containers: Vec::new(),
             yielded: None,

@@ -20,7 +20,9 @@ impl ResourceManager {
             if matches!(application.state, State::Held(account) if !self.is_full(account)) {
                 return Err(format!("{name} is held back by nothing"));
             }
-            for &id in application.wishes.values().filter(|_| application.state == State::Running) {
+            for &(_, id) in
+                application.wishes.iter().filter(|_| application.state == State::Running)
+            {
                 let wish = &self.wishes[id];
                 let fits = self
                     .nodes
@@ -44,6 +46,17 @@ impl ResourceManager {
         }
     }
 
+    /// Whether nothing is left of any application.
+    pub fn is_vacant(&self) -> bool {
+        self.applications.is_empty()
+            && self.ids.is_empty()
+            && self.wishes.is_empty()
+            && self.tags.is_empty()
+            && self.containers.iter().next().is_none()
+            && self.classes.mask(|_| true) == 0
+            && self.tree.accounts.iter().count() == self.paths.len()
+    }
+
     fn audit_books(&self) -> Result<(), String> {
         let mut accounts: BTreeMap<AccountId, Books> = BTreeMap::new();
         let mut nodes: BTreeMap<NodeId, Books> = BTreeMap::new();
@@ -52,7 +65,7 @@ impl ResourceManager {
             let path = account.into_iter().flat_map(|account| self.tree.path(account));
             path.for_each(|id| change(accounts.entry(id).or_default()));
         };
-        for (id, container) in &self.containers {
+        for (_, container) in self.containers.iter() {
             let account = container.app.map(|app| self.applications[app].account);
             let part = |counts: bool| if counts { container.amount } else { Amount::NONE };
             charge(container.node, account, &|books| {
@@ -60,7 +73,7 @@ impl ResourceManager {
                 books.warm += u32::from(container.role == Role::Warm);
                 books.idle += u32::from(container.idle);
                 books.used += container.amount;
-                books.leaving += part(self.leaving.contains_key(id));
+                books.leaving += part(self.leaving.contains_key(&container.id));
                 books.masters += part(container.role == Role::Master);
             });
         }
@@ -89,7 +102,7 @@ impl ResourceManager {
                 return Err(format!("the books of an account in queue {path} do not balance"));
             }
             let rank = self.tree.place(id).filter(|_| account.parent.is_some());
-            if rank.is_some_and(|(rank, _)| rank != self.tree.lines.rank(id)) {
+            if rank.map(|(rank, _)| rank) != account.rank {
                 return Err(format!("an account in queue {path} is out of its place"));
             }
         }

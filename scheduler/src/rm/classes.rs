@@ -1,11 +1,9 @@
 //! Asks that the same room would suit form a class, so that a pass visits classes and not the
 //! backlog. A class that fits nowhere is closed, and is then tried only on nodes that gain room.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Index,
-};
+use std::{collections::BTreeMap, ops::Index};
 
+use hashbrown::HashMap;
 use heddle_proto::{NodeName, UserName, v1};
 
 use super::{
@@ -26,7 +24,6 @@ pub struct Shape {
     pub need: Amount,
     pub amount: Amount,
     pub role: Role,
-    pub spare: bool,
     /// Room is reserved for it, which already counts against its limits.
     pub claimant: bool,
     pub label: String,

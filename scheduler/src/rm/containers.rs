@@ -2,40 +2,12 @@
 
 use heddle_proto::{ApplicationId, ContainerId, NodeName};
 
-use super::{
-    Booking, ResourceManager, Role, Size,
-    amount::Amount,
-    slab::{AppId, NodeId},
-    tree::Level,
-};
-
-pub struct Container {
-    pub node: NodeId,
-    /// None for one that a node runs for no application that is known.
-    pub app: Option<AppId>,
-    /// Where it is among its application's containers.
-    pub place: usize,
-    pub amount: Amount,
-    pub role: Role,
-    /// Its ask's.
-    pub priority: u32,
-    pub tags: Box<[String]>,
-    pub idle: bool,
-    /// It has been wanted back, which cannot be unsaid.
-    pub recalled: bool,
-}
-
-impl Container {
-    pub fn new(node: NodeId, app: Option<AppId>, amount: Amount, role: Role) -> Self {
-        let tags = Box::default();
-        Self { node, app, place: 0, amount, role, priority: 0, tags, idle: false, recalled: false }
-    }
-}
+use super::{Booking, ResourceManager, Role, register::Container, slab::NodeId, tree::Level};
 
 impl ResourceManager {
     /// Books a container that is on a node already, whether or not it fits.
     pub fn book(&mut self, node: &NodeName, id: ContainerId, booking: &Booking) {
-        if self.containers.contains_key(&id) {
+        if self.containers.slot(&id).is_some() {
             return;
         }
         let (node, app) =
@@ -43,7 +15,7 @@ impl ResourceManager {
         let amount = self.dimensions.learn(&booking.size);
         let tags = booking.tags.clone().into();
         app.into_iter().for_each(|app| self.start(app));
-        self.enter(id, Container { tags, ..Container::new(node, app, amount, booking.role) });
+        self.enter(Container { tags, ..Container::new(id, node, app, amount, booking.role) });
         self.worth_a_pass = true;
     }
 
@@ -51,25 +23,27 @@ impl ResourceManager {
     pub fn reassign(&mut self, id: ContainerId, to: ApplicationId) {
         let (Some(old), Some(app)) = (self.containers.get(&id), self.live(to)) else { return };
         let (idle, priority, tags) = (old.idle, old.priority, old.tags.clone());
-        let new = Container::new(old.node, Some(app), old.amount, old.role);
+        let new = Container::new(id, old.node, Some(app), old.amount, old.role);
         self.release(id);
-        self.enter(id, Container { priority, tags, ..new });
+        self.enter(Container { priority, tags, ..new });
         self.set_idle(id, idle);
     }
 
-    pub(super) fn enter(&mut self, id: ContainerId, mut container: Container) {
-        let Container { amount, role, .. } = container;
-        self.nodes.update(container.node, |node| {
-            node.containers.push(id);
+    pub(super) fn enter(&mut self, container: Container) {
+        let Container { node, app, amount, role, .. } = container;
+        self.count_tags(&container, true);
+        let slot = self.containers.insert(container);
+        self.nodes.update(node, |node| {
+            node.containers.push(slot);
             node.allocated += amount;
             if role == Role::Master {
                 node.masters += amount;
             }
         });
-        if let Some(app) = container.app {
+        if let Some(app) = app {
             let now = self.tick();
-            container.place = self.applications[app].containers.len();
-            self.applications[app].containers.push(id);
+            self.containers[slot].place = self.applications[app].containers.len() as u32;
+            self.applications[app].containers.push(slot);
             self.tree.update(self.applications[app].account, |account| {
                 let books = &mut account.books;
                 books.containers += 1;
@@ -83,16 +57,16 @@ impl ResourceManager {
                 }
             });
         }
-        self.count_tags(&container, true);
-        self.containers.insert(id, container);
     }
 
     pub fn release(&mut self, id: ContainerId) {
         self.spare(id);
-        let Some(container) = self.containers.remove(&id) else { return };
+        let Some(slot) = self.containers.slot(&id) else { return };
+        let container = self.containers.remove(slot);
         let Container { amount, role, idle, .. } = container;
         self.nodes.update(container.node, |node| {
-            node.containers.retain(|other| *other != id);
+            let at = node.containers.iter().position(|&other| other == slot);
+            at.map(|at| node.containers.remove(at));
             node.allocated -= amount;
             if role == Role::Master {
                 node.masters -= amount;
@@ -102,11 +76,9 @@ impl ResourceManager {
         self.count_tags(&container, false);
         let Some(app) = container.app else { return };
         let siblings = &mut self.applications[app].containers;
-        siblings.swap_remove(container.place);
-        if let Some(moved) =
-            siblings.get(container.place).and_then(|id| self.containers.get_mut(id))
-        {
-            moved.place = container.place;
+        siblings.swap_remove(container.place as usize);
+        if let Some(&moved) = siblings.get(container.place as usize) {
+            self.containers[moved].place = container.place;
         }
         self.tree.update(self.applications[app].account, |account| {
             let books = &mut account.books;
@@ -132,7 +104,8 @@ impl ResourceManager {
         });
     }
 
-    pub fn booking(&self, id: ContainerId) -> Option<(&NodeName, Size)> {
+    #[cfg(test)]
+    pub fn booking(&self, id: ContainerId) -> Option<(&NodeName, super::Size)> {
         let container = self.containers.get(&id)?;
         Some((&self.nodes[container.node].name, self.dimensions.size(container.amount)))
     }

@@ -45,7 +45,7 @@ impl Tree {
     pub fn limit(&self, id: AccountId, shape: &Shape) -> Option<Limit> {
         match self[id].level {
             Level::Queue => self.masters_limit(id, shape).or_else(|| self.ceiling(id, shape)),
-            Level::User(_) if !shape.claimant => {
+            Level::User(_) if !shape.claimant && self.queue_of(id).limits_users => {
                 self.user_limit(id).filter(|_| !self.would_deadlock(id, shape))
             }
             _ => None,
@@ -94,7 +94,7 @@ impl Tree {
     /// Works out the users' part anew, and lets in those who are no longer above it.
     pub(super) fn divide_among_users(&mut self, id: AccountId) {
         let mut users = Vec::new();
-        self.lines.for_each(self[id].line, &mut |user| users.push(user));
+        self[id].line.for_each(&mut |user| users.push(user));
         users.retain(|&user| matches!(self[user].level, Level::User(_)));
         let held = |id: AccountId| self[id].books.used + self[id].books.reserved;
         let theirs: Amount = users.iter().map(|&user| held(user)).sum();

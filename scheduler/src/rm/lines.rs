@@ -1,7 +1,10 @@
 //! Waiting lines, in which the first member that wants one of some classes is found in
 //! logarithmic time, however many others stand before it.
 //!
-//! A line is a treap whose every link knows what all those below it want.
+//! A short line is a sorted array. A long one is a B-tree whose every section knows what all those
+//! in it want.
+
+use smallvec::SmallVec;
 
 use super::slab::Id;
 
@@ -10,162 +13,159 @@ pub type Mask = u64;
 /// Lower goes first.
 pub type Rank = [u64; 3];
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Line(Option<u32>);
+/// A line with more seats than this is split.
+const WIDTH: usize = 16;
+
+#[derive(Clone, Copy)]
+struct Seat {
+    rank: Rank,
+    member: u32,
+    wants: Mask,
+}
+
+impl Seat {
+    fn precedes(&self, other: &Self) -> bool {
+        let key = |&Self { rank: [first, second, third], member, .. }: &Self| {
+            (u128::from(first) << 64 | u128::from(second), third, member)
+        };
+        key(self) < key(other)
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Line {
+    wants: Mask,
+    /// If there are any, each seat stands for one: it is its first, with the wants of all.
+    sections: Vec<Line>,
+    seats: SmallVec<[Seat; 4]>,
+}
 
 impl Line {
-    pub fn is_empty(self) -> bool {
-        self.0.is_none()
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Link {
-    rank: Rank,
-    wants: Mask,
-    all_want: Mask,
-    before: Line,
-    after: Line,
-    listed: bool,
-}
-
-/// The links of many lines. A member is in one at most.
-#[derive(Default)]
-pub struct Lines<const KIND: char>(Vec<Link>);
-
-impl<const KIND: char> Lines<KIND> {
-    /// Puts a member in the line, moves it, or with `None` takes it out.
-    pub fn set(&mut self, line: &mut Line, Id(member): Id<KIND>, place: Option<(Rank, Mask)>) {
-        if self.0.len() <= member as usize {
-            self.0.resize(member as usize + 1, Link::default());
-        }
-        let old = self.link(member);
-        if old.listed.then_some((old.rank, old.wants)) == place {
-            return;
-        }
-        if old.listed {
-            *line = self.remove(*line, member);
-        }
-        let (rank, wants) = place.unwrap_or_default();
-        self.0[member as usize] = Link { rank, wants, listed: place.is_some(), ..Link::default() };
-        if place.is_some() {
-            *line = self.insert(*line, member);
-        }
+    pub fn is_empty(&self) -> bool {
+        self.seats.is_empty()
     }
 
-    pub fn wants(&self, line: Line) -> Mask {
-        line.0.map_or(0, |top| self.link(top).all_want)
+    pub fn wants(&self) -> Mask {
+        self.wants
     }
 
-    pub fn rank(&self, Id(member): Id<KIND>) -> Rank {
-        self.link(member).rank
+    pub fn head<const KIND: char>(&self) -> Option<(Id<KIND>, Rank)> {
+        self.seats.first().map(|seat| (Id(seat.member), seat.rank))
     }
 
-    pub fn head(&self, line: Line) -> Option<Id<KIND>> {
-        std::iter::successors(line.0, |&at| self.link(at).before.0).last().map(Id)
-    }
-
-    /// The first member that wants something in `mask` and is accepted.
-    pub fn find(
-        &self,
-        line: Line,
-        mask: Mask,
-        accept: &mut impl FnMut(Id<KIND>) -> bool,
-    ) -> Option<Id<KIND>> {
-        let top = line.0.filter(|_| self.wants(line) & mask != 0)?;
-        let link = self.link(top);
-        self.find(link.before, mask, accept)
-            .or_else(|| (link.wants & mask != 0 && accept(Id(top))).then_some(Id(top)))
-            .or_else(|| self.find(link.after, mask, accept))
-    }
-
-    pub fn for_each(&self, line: Line, visit: &mut impl FnMut(Id<KIND>)) {
-        let Some(top) = line.0 else { return };
-        self.for_each(self.link(top).before, visit);
-        visit(Id(top));
-        self.for_each(self.link(top).after, visit);
-    }
-
-    fn link(&self, member: u32) -> &Link {
-        &self.0[member as usize]
-    }
-
-    fn precedes(&self, a: u32, b: u32) -> bool {
-        (&self.link(a).rank, a) < (&self.link(b).rank, b)
-    }
-
-    fn join(&mut self, before: Line, top: u32, after: Line) -> Line {
-        let below = self.wants(before) | self.wants(after);
-        let link = &mut self.0[top as usize];
-        (link.before, link.after, link.all_want) = (before, after, link.wants | below);
-        Line(Some(top))
-    }
-
-    fn sides(&self, top: u32) -> (Line, Line) {
-        (self.link(top).before, self.link(top).after)
-    }
-
-    /// Rebuilds the side of `top` on which `member` belongs.
-    fn descend(
+    /// Takes a member from its `old` rank, if it had one, to its `new` place, if it gets one.
+    pub fn set<const KIND: char>(
         &mut self,
-        top: u32,
-        member: u32,
-        edit: impl Fn(&mut Self, Line, u32) -> Line,
-    ) -> Line {
-        let (mut before, mut after) = self.sides(top);
-        let side = if self.precedes(member, top) { &mut before } else { &mut after };
-        *side = edit(self, *side, member);
-        self.join(before, top, after)
+        Id(member): Id<KIND>,
+        old: Option<Rank>,
+        new: Option<(Rank, Mask)>,
+    ) {
+        let old = old.map(|rank| Seat { rank, member, wants: 0 });
+        let new = new.map(|(rank, wants)| Seat { rank, member, wants });
+        if let Some(new) = new.filter(|_| old.is_some() && self.sections.is_empty()) {
+            return self.shift(new);
+        }
+        old.inspect(|seat| self.remove(seat));
+        if let Some(second) = new.and_then(|seat| self.insert(seat)) {
+            let sections = vec![std::mem::take(self), second];
+            let seats = sections.iter().map(Self::summary).collect();
+            *self = Self { wants: 0, sections, seats };
+            self.sum_wants();
+        }
+        while self.sections.len() == 1 {
+            *self = self.sections.remove(0);
+        }
     }
 
-    fn insert(&mut self, line: Line, member: u32) -> Line {
-        match line.0 {
-            Some(top) if height(top) > height(member) => self.descend(top, member, Self::insert),
-            _ => {
-                let (before, after) = self.split(line, member);
-                self.join(before, member, after)
+    /// Visits the members that want something in `mask`, in order, until one gives an answer.
+    #[inline]
+    pub fn find<const KIND: char, T>(
+        &self,
+        mask: Mask,
+        visit: &mut impl FnMut(Id<KIND>, Rank) -> Option<T>,
+    ) -> Option<T> {
+        let mut wanting = self.seats.iter().enumerate().filter(|(_, seat)| seat.wants & mask != 0);
+        wanting.find_map(|(at, seat)| match self.sections.get(at) {
+            Some(section) => section.find(mask, visit),
+            None => visit(Id(seat.member), seat.rank),
+        })
+    }
+
+    pub fn for_each<const KIND: char>(&self, visit: &mut impl FnMut(Id<KIND>)) {
+        if self.sections.is_empty() {
+            self.seats.iter().for_each(|seat| visit(Id(seat.member)));
+        }
+        self.sections.iter().for_each(|section| section.for_each(visit));
+    }
+
+    /// Moves a member within a line that has no sections.
+    fn shift(&mut self, seat: Seat) {
+        let seats = &mut self.seats[..];
+        let Some(mut at) = seats.iter().position(|old| old.member == seat.member) else { return };
+        let wanted = seats[at].wants;
+        while at > 0 && seat.precedes(&seats[at - 1]) {
+            seats[at] = seats[at - 1];
+            at -= 1;
+        }
+        while at + 1 < seats.len() && seats[at + 1].precedes(&seat) {
+            seats[at] = seats[at + 1];
+            at += 1;
+        }
+        seats[at] = seat;
+        if wanted != seat.wants {
+            self.sum_wants();
+        }
+    }
+
+    /// Returns the second half, if it had to split.
+    fn insert(&mut self, seat: Seat) -> Option<Self> {
+        let behind = self.up_to(&seat);
+        let at = behind.saturating_sub(1);
+        if let Some(section) = self.sections.get_mut(at) {
+            let second = section.insert(seat);
+            self.seats[at] = section.summary();
+            if let Some(second) = second {
+                self.seats.insert(at + 1, second.summary());
+                self.sections.insert(at + 1, second);
             }
-        }
-    }
-
-    fn remove(&mut self, line: Line, member: u32) -> Line {
-        match line.0 {
-            Some(top) if top != member => self.descend(top, member, Self::remove),
-            _ => {
-                let (before, after) = self.sides(member);
-                self.merge(before, after)
-            }
-        }
-    }
-
-    fn split(&mut self, line: Line, member: u32) -> (Line, Line) {
-        let Some(top) = line.0 else { return (line, line) };
-        let (before, after) = self.sides(top);
-        if self.precedes(top, member) {
-            let (middle, rest) = self.split(after, member);
-            (self.join(before, top, middle), rest)
         } else {
-            let (rest, middle) = self.split(before, member);
-            (rest, self.join(middle, top, after))
+            self.seats.insert(behind, seat);
         }
+        self.wants |= seat.wants;
+        (self.seats.len() > WIDTH).then(|| {
+            let sections = self.sections.split_off(self.sections.len().min(WIDTH / 2));
+            let seats = self.seats.drain(WIDTH / 2..).collect();
+            let mut second = Self { wants: 0, sections, seats };
+            self.sum_wants();
+            second.sum_wants();
+            second
+        })
     }
 
-    fn merge(&mut self, first: Line, second: Line) -> Line {
-        let (Some(a), Some(b)) = (first.0, second.0) else { return Line(first.0.or(second.0)) };
-        if height(a) > height(b) {
-            let after = self.merge(self.link(a).after, second);
-            self.join(self.link(a).before, a, after)
-        } else {
-            let before = self.merge(first, self.link(b).before);
-            self.join(before, b, self.link(b).after)
+    fn remove(&mut self, seat: &Seat) {
+        let at = self.up_to(seat) - 1;
+        self.sections.get_mut(at).into_iter().for_each(|section| section.remove(seat));
+        match self.sections.get(at) {
+            Some(section) if !section.is_empty() => self.seats[at] = section.summary(),
+            Some(_) => _ = (self.sections.remove(at), self.seats.remove(at)),
+            None => _ = self.seats.remove(at),
         }
+        self.sum_wants();
     }
-}
 
-/// Scattered, which keeps a line balanced whatever its ranks are.
-fn height(member: u32) -> u32 {
-    let mixed = member.wrapping_mul(0x9E37_79B1);
-    (mixed ^ mixed >> 15).wrapping_mul(0x85EB_CA6B)
+    /// How many seats come no later than this one.
+    fn up_to(&self, seat: &Seat) -> usize {
+        self.seats.iter().take_while(|other| !seat.precedes(other)).count()
+    }
+
+    fn summary(&self) -> Seat {
+        Seat { wants: self.wants, ..self.seats[0] }
+    }
+
+    fn sum_wants(&mut self) {
+        self.wants = self.seats.iter().fold(0, |all, seat| all | seat.wants);
+    }
 }
 
 #[cfg(test)]
@@ -175,19 +175,23 @@ mod tests {
     #[test]
     fn a_line_finds_what_a_sorted_list_does() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut lines, mut line) = (Lines::<'t'>::default(), Line::default());
-        let mut model = [None; 60];
-        for _ in 0..3000 {
-            let member = random.u32(..60);
-            let place = ([random.u64(..9), 0, 0], 1 << random.u32(..16));
-            model[member as usize] = (random.u8(..4) > 0).then_some(place);
-            lines.set(&mut line, Id(member), model[member as usize]);
+        for members in [3, WIDTH, WIDTH * WIDTH * 2] {
+            let (mut line, mut model) = (Line::default(), vec![None; members]);
+            for step in 0..6000 {
+                let member = random.usize(..members);
+                // It grows, and then all but empties.
+                let stays = random.u8(..32) < if step < 3000 { 24 } else { 1 };
+                let new = stays.then(|| ([random.u64(..9), 0, 0], 1 << random.u32(..16)));
+                let old = std::mem::replace(&mut model[member], new);
+                line.set(Id::<'t'>(member as u32), old.map(|(rank, _)| rank), new);
 
-            let mask = 3 << random.u32(..16);
-            let listed = (0..).zip(model).filter_map(|(id, place)| Some((place?, Id(id))));
-            let wanted = listed.filter(|&((_, wants), id)| wants & mask != 0 && id.0 % 3 > 0);
-            let first = wanted.map(|((rank, _), id)| (rank, id)).min().map(|(_, id)| id);
-            assert_eq!(lines.find(line, mask, &mut |id| id.0 % 3 > 0), first);
+                let listed = (0..).zip(&model).filter_map(|(id, &place)| Some((place?, id)));
+                assert_eq!(line.wants(), listed.clone().fold(0, |all, ((_, it), _)| all | it));
+                let mask = 3 << random.u32(..16);
+                let wanted = listed.filter(|&((_, wants), id)| wants & mask != 0 && id % 3 > 0);
+                let accept = &mut |Id::<'t'>(id), rank| (id % 3 > 0).then_some((rank, id));
+                assert_eq!(line.find(mask, accept), wanted.map(|(it, id)| (it.0, id)).min());
+            }
         }
     }
 }

@@ -22,10 +22,12 @@ mod faults;
 mod limits;
 mod lines;
 mod nodes;
+mod offers;
 mod order;
 mod placing;
 mod plans;
 mod queues;
+mod register;
 mod review;
 mod rights;
 pub mod settings;
@@ -41,9 +43,10 @@ mod wishes;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
 };
 
+use hashbrown::HashMap;
 use heddle_proto::{ApplicationId, ContainerId, NodeName, Timestamp};
 
 pub use api::*;
@@ -67,7 +70,7 @@ pub struct ResourceManager {
     arriving: BTreeSet<(Reverse<i32>, u64, AppId)>,
     wishes: Slab<'w', wishes::Wish>,
     classes: classes::Classes,
-    containers: HashMap<ContainerId, containers::Container>,
+    containers: register::Register,
     tags: classes::Tags,
 
     claims: Slab<'r', claims::Claim>,
@@ -172,13 +175,6 @@ impl ResourceManager {
         }
     }
 
-    pub fn booked_on(&self, name: &NodeName) -> Vec<ContainerId> {
-        let node = self.nodes.named(name.as_str());
-        let mut booked = node.map_or(Vec::new(), |id| self.nodes[id].containers.clone());
-        booked.sort();
-        booked
-    }
-
     /// Decides all that can be decided. Call it after every event, and at [`Self::next_wake`].
     pub fn place(&mut self, now: Timestamp) -> Vec<Decision> {
         self.now = now;
@@ -186,8 +182,8 @@ impl ResourceManager {
         self.start_arrivals();
         let reviewing = self.review.due <= now;
         let (was, is) = (self.tree.total, self.dimensions.counted(self.nodes.total));
-        let drift = was.with(is, |was, is| was.abs_diff(is).saturating_mul(DRIFT));
-        if self.resized || was != is && (reviewing || !drift.fits_in(was)) {
+        let drift = || was.with(is, |was, is| was.abs_diff(is).saturating_mul(DRIFT));
+        if self.resized || was != is && (reviewing || !drift().fits_in(was)) {
             self.apportion();
             self.review.postpone(now);
         }

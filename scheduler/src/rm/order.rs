@@ -6,7 +6,7 @@ use super::{
     queues::Queue,
     settings::Order,
     slab::{AccountId, WishId},
-    tree::{Level, ROOT, Ticket, Tree},
+    tree::{Account, Level, ROOT, Ticket, Tree},
 };
 
 impl Tree {
@@ -17,31 +17,28 @@ impl Tree {
             return None;
         }
         let [tier, share] = self.standing(id, account.books.used);
-        let is_fifo = self.queue_of(id).order() == Order::Fifo;
-        let (rank, wants) = match account.level {
+        let rank = match account.level {
             Level::Application(ticket) if !ticket.running => return None,
-            Level::Application(ticket) => {
-                ([tier, share, ticket.served], self.asks.wants(account.line))
-            }
+            Level::Application(ticket) => [tier, share, ticket.served],
             Level::User(_) => {
-                let head = self.lines.rank(self.lines.head(account.line)?);
-                let rank = if is_fifo { head } else { [share, head[0], head[2]] };
-                (rank, self.lines.wants(account.line))
+                let (_, head): (AccountId, _) = account.line.head()?;
+                let is_fifo = self.queue_of(id).order == Order::Fifo;
+                if is_fifo { head } else { [share, head[0], head[2]] }
             }
-            Level::Queue => ([tier, share, 0], self.lines.wants(account.line)),
+            Level::Queue => [tier, share, 0],
         };
-        Some((rank, wants & !account.barred))
+        Some((rank, account.line.wants() & !account.barred))
     }
 
     /// How well off an account would be beside its siblings if it used this much. Lower is worse.
     pub fn standing(&self, id: AccountId, used: Amount) -> [u64; 2] {
-        let order = self[id].parent.map(|parent| self.queue_of(parent).order()).unwrap_or_default();
+        let order = self[id].parent.map(|parent| self.queue_of(parent).order).unwrap_or_default();
         match self[id].level {
             Level::Queue => {
                 let queue = self.queue_of(id);
                 match used.ratio(queue.guarantee) {
                     ratio if ratio < 1.0 => [0, ratio.to_bits()],
-                    _ => [1, self.share(used, order, queue.weight())],
+                    _ => [1, self.share(used, order, queue.weight)],
                 }
             }
             Level::User(_) => [0, self.share(used, order, 1.0)],
@@ -85,23 +82,23 @@ impl Tree {
         mask: Mask,
         accept: &impl Fn(WishId) -> bool,
     ) -> Option<(Rank, WishId)> {
-        let line = self[id].line;
-        if self.ticket(id).is_some() {
-            return Some((
-                self.lines.rank(id),
-                self.asks.find(line, mask, &mut |ask| accept(ask))?,
-            ));
+        let Account { line, rank, level, .. } = &self[id];
+        if let Level::Application(_) = level {
+            let ask = line.find(mask, &mut |ask, _| accept(ask).then_some(ask))?;
+            return Some((rank.unwrap_or_default(), ask));
+        }
+        let below = |child| self.first_below(child, mask & !self[child].barred, accept);
+        if !self.as_queue(id).is_some_and(Queue::is_fifo_leaf) {
+            return line.find(mask, &mut |child, _| below(child));
         }
         // A user stands where their first application does, which may not be the one that fits.
-        let merge = self.as_queue(id).is_some_and(Queue::is_fifo_leaf);
         let mut best: Option<(Rank, WishId)> = None;
-        self.lines.find(line, mask, &mut |child| {
-            if best.is_some_and(|(rank, _)| rank < self.lines.rank(child)) {
-                return true;
+        line.find(mask, &mut |user, rank| {
+            if best.is_some_and(|(best, _)| best < rank) {
+                return Some(());
             }
-            let mask = mask & !self[child].barred;
-            best = best.into_iter().chain(self.first_below(child, mask, accept)).min();
-            best.is_some() && !merge
+            best = best.into_iter().chain(below(user)).min();
+            None
         });
         best
     }
@@ -109,8 +106,8 @@ impl Tree {
     /// Every ask of a running application, whether or not it is barred, in order.
     pub fn waiting(&self, id: AccountId, found: &mut Vec<WishId>) {
         match self.ticket(id) {
-            Some(_) => self.asks.for_each(self[id].line, &mut |ask| found.push(ask)),
-            None => self.lines.for_each(self[id].line, &mut |child| self.waiting(child, found)),
+            Some(_) => self[id].line.for_each(&mut |ask| found.push(ask)),
+            None => self[id].line.for_each(&mut |child| self.waiting(child, found)),
         }
     }
 
@@ -126,6 +123,6 @@ impl Tree {
     pub fn precedes(&self, a: AccountId, b: AccountId) -> bool {
         let by_age = self[a].queue == self[b].queue && self.queue_of(a).is_fifo_leaf();
         let (a, b) = self.fork(a, b).filter(|_| !by_age).unwrap_or((a, b));
-        self.lines.rank(a) <= self.lines.rank(b)
+        self[a].rank <= self[b].rank
     }
 }

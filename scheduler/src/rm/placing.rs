@@ -3,9 +3,9 @@
 use super::{
     Decision, Grant, ResourceManager,
     classes::{Class, Shape, bit},
-    containers::Container,
     limits::Limit,
     lines::Mask,
+    register::Container,
     slab::{NodeId, WishId},
     wishes::Wish,
 };
@@ -112,7 +112,7 @@ impl ResourceManager {
         let container = loop {
             let container = *next;
             next.number = next.number.wrapping_add(1);
-            if !self.containers.contains_key(&container) {
+            if self.containers.slot(&container).is_none() {
                 break container;
             }
         };
@@ -122,11 +122,17 @@ impl ResourceManager {
         let booked = Container {
             priority: ask.priority,
             tags: ask.place.tags.clone().into(),
-            ..Container::new(node, Some(wish.app), self.classes[wish.class].shape.amount, ask.role)
+            ..Container::new(
+                container,
+                node,
+                Some(wish.app),
+                self.classes[wish.class].shape.amount,
+                ask.role,
+            )
         };
         let left = ask.count - 1;
         self.set_count(id, left);
-        self.enter(container, booked);
+        self.enter(booked);
     }
 
     /// Whether one more container passes neither the node's capacity nor any ceiling.

@@ -13,33 +13,38 @@ use super::{
     tree::{self, Level},
 };
 
+/// What every grant reads comes first.
+#[repr(C)]
 pub struct Queue {
-    pub path: String,
     pub account: AccountId,
-    pub settings: settings::Queue,
     /// It has no queues below it, and so takes applications.
     pub leaf: bool,
     /// The settings do not have it. It is there for applications from before a restart.
     pub orphan: bool,
-    pub users: BTreeMap<UserName, AccountId>,
+    // These three are worked out from `settings`.
+    pub limits_users: bool,
+    pub order: Order,
+    pub weight: f64,
     pub guarantee: Amount,
     pub ceiling: Option<Amount>,
     /// The most that it could get, given the cluster and all the ceilings on the way.
     pub reach: Amount,
     pub part: Option<Part>,
+    pub path: String,
+    pub settings: settings::Queue,
+    pub users: BTreeMap<UserName, AccountId>,
 }
 
 impl Queue {
-    pub fn order(&self) -> Order {
-        self.settings.order.unwrap_or_default()
-    }
-
-    pub fn weight(&self) -> f64 {
-        self.settings.weight.unwrap_or(1.0)
+    fn adopt(&mut self, settings: settings::Queue) {
+        self.limits_users = settings.user_minimum.is_some() || settings.user_limit_factor.is_some();
+        self.order = settings.order.unwrap_or_default();
+        self.weight = settings.weight.unwrap_or(1.0);
+        self.settings = settings;
     }
 
     pub fn is_fifo_leaf(&self) -> bool {
-        self.leaf && self.order() == Order::Fifo
+        self.leaf && self.order == Order::Fifo
     }
 }
 
@@ -75,12 +80,14 @@ impl ResourceManager {
         self.nodes.configure(&settings.placement.exclusive_labels, self.dimensions.ignore_cpus);
 
         for (_, queue) in self.tree.queues.iter_mut() {
-            (queue.orphan, queue.settings, queue.part) = (true, orphan_settings(), None);
+            (queue.orphan, queue.part) = (true, None);
+            queue.adopt(orphan_settings());
         }
         for (path, settings) in settings.outline() {
             let id = self.queue_at(&path);
             let queue = &mut self.tree.queues[id];
-            (queue.orphan, queue.leaf, queue.settings) = (false, true, settings);
+            (queue.orphan, queue.leaf) = (false, true);
+            queue.adopt(settings);
             let parent = self.queue_at(parent_of(&path));
             self.tree.queues[parent].leaf = false;
         }
@@ -114,6 +121,9 @@ impl ResourceManager {
             settings: orphan_settings(),
             leaf: true,
             orphan: true,
+            limits_users: false,
+            order: Order::default(),
+            weight: 1.0,
             users: BTreeMap::new(),
             guarantee: Amount::NONE,
             ceiling: None,

@@ -72,8 +72,8 @@ impl ResourceManager {
         if self.review.work < BUDGET {
             self.review.tried.clear();
         }
-        for id in self.claims.ids() {
-            self.clear_for(self.claims[id]);
+        if self.tree[ROOT].books.warm > 0 {
+            self.claims.ids().into_iter().for_each(|id| self.clear_for(self.claims[id]));
         }
         // A step takes far less than the microsecond that it earns in rest.
         let rest = INTERVAL.max(Duration::from_micros((self.review.work + waiting.len()) as u64));
@@ -85,7 +85,7 @@ impl ResourceManager {
     fn relieve(&mut self, id: WishId) -> bool {
         let wish = &self.wishes[id];
         let shape = self.shape(wish);
-        if shape.spare || shape.within.is_some() {
+        if shape.within.is_some() {
             return false;
         }
         if self.more_urgent(wish).is_some() || !self.lacks_claims(id) {
@@ -172,9 +172,11 @@ impl ResourceManager {
         let asker = self.wishes[claim.wish].account;
         let mut lack = self.shortfall(claim.node, Amount::NONE);
         let mut warm: Vec<_> = (self.nodes[claim.node].containers.iter())
-            .filter(|id| claim.kind == Kind::Patient && !self.leaving.contains_key(id))
-            .filter_map(|&id| {
-                let container = Some(&self.containers[&id]).filter(|it| it.role == Role::Warm)?;
+            .filter(|_| claim.kind == Kind::Patient)
+            .map(|&slot| &self.containers[slot])
+            .filter(|it| it.role == Role::Warm && !self.leaving.contains_key(&it.id))
+            .filter_map(|container| {
+                let id = container.id;
                 let account = self.applications[container.app?].account;
                 let (ours, theirs) = self.tree.fork(asker, account).unwrap_or((asker, account));
                 let right = if container.idle { Right::Idle } else { Right::Turn };

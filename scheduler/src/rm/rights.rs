@@ -97,13 +97,13 @@ impl ResourceManager {
             return;
         };
         *visited += application.containers.len();
-        let wanted = application.containers.iter().filter(|&id| {
-            let container = &self.containers[id];
-            (all || container.idle || busy && container.role == Role::Warm)
-                && !self.leaving.contains_key(id)
-        });
+        let wanted =
+            application.containers.iter().map(|&slot| &self.containers[slot]).filter(|it| {
+                (all || it.idle || busy && it.role == Role::Warm)
+                    && !self.leaving.contains_key(&it.id)
+            });
         let start = found.len();
-        found.extend(wanted.map(|&container| (container, id)));
+        found.extend(wanted.map(|container| (container.id, id)));
         found[start..].sort_unstable();
     }
 

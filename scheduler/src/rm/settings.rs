@@ -3,13 +3,19 @@
 use std::collections::BTreeMap;
 
 use heddle_proto::{Bytes, Cpus, Span};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{Counts, Who};
 
 pub const ROOT: &str = "root";
 /// Where work goes that names no queue, and the only queue if the settings name none.
 pub const DEFAULT_QUEUE: &str = "default";
+
+/// One of an enum's words, in any letter case.
+fn any_case<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(from: D) -> Result<T, D::Error> {
+    let word = Option::<String>::deserialize(from)?.map(|word| word.to_lowercase());
+    serde_json::from_value(word.into()).map_err(de::Error::custom)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,6 +31,7 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sizes {
+    #[serde(deserialize_with = "any_case")]
     pub calculator: Calculator,
     pub minimum: Option<Amounts>,
     pub maximum: Option<Amounts>,
@@ -80,6 +87,7 @@ pub struct Queue {
     pub submit: Option<Vec<String>>,
     pub administer: Vec<String>,
     // A queue that leaves any of the rest unset has its parent's.
+    #[serde(deserialize_with = "any_case")]
     pub order: Option<Order>,
     pub user_limit_factor: Option<f64>,
     pub user_minimum: Option<Percent>,

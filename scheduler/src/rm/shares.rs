@@ -112,7 +112,7 @@ impl ResourceManager {
             let sharers = children.iter().map(|child| {
                 let most =
                     (held(child.account) + demand(child.account).amount)[d].min(child.reach[d]);
-                Sharer { weight: child.weight(), least: child.guarantee[d], most }
+                Sharer { weight: child.weight, least: child.guarantee[d], most }
             });
             divide(share[d], &sharers.collect::<Vec<_>>())
         });

@@ -12,6 +12,7 @@ pub type ClaimId = Id<'r'>;
 pub type ClassId = Id<'c'>;
 pub type NodeId = Id<'n'>;
 pub type QueueId = Id<'q'>;
+pub type Slot = Id<'s'>;
 pub type WishId = Id<'w'>;
 
 pub struct Slab<const KIND: char, T> {

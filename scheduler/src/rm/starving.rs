@@ -110,5 +110,5 @@ impl ResourceManager {
 }
 
 fn may_claim(shape: &Shape) -> bool {
-    !shape.spare && !shape.claimant && shape.within.is_none()
+    !shape.claimant && shape.within.is_none()
 }

@@ -11,7 +11,7 @@ use heddle_proto::UserName;
 
 use super::{
     amount::Amount,
-    lines::{Line, Lines, Mask},
+    lines::{Line, Mask, Rank},
     queues::Queue,
     slab::{AccountId, AppId, Id, QueueId, Slab},
 };
@@ -34,15 +34,18 @@ pub struct Ticket {
     pub running: bool,
 }
 
-/// Everything is of the account with all that is below it.
+/// Everything is of the account with all that is below it. What every grant reads comes first.
+#[repr(C)]
 pub struct Account {
     pub parent: Option<AccountId>,
     /// The queue that it is, or is directly in.
     pub queue: QueueId,
     pub level: Level,
-    pub line: Line,
     /// Classes that its limits are known to refuse.
     pub barred: Mask,
+    /// Where it stands in its parent's line.
+    pub rank: Option<Rank>,
+    pub line: Line,
     pub books: Books,
     pub children: BTreeSet<AccountId>,
     pub applications: u32,
@@ -52,6 +55,7 @@ pub struct Account {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
 pub struct Books {
     pub containers: u32,
     pub warm: u32,
@@ -67,8 +71,6 @@ pub struct Books {
 pub struct Tree {
     pub accounts: Slab<'a', Account>,
     pub queues: Slab<'q', Queue>,
-    pub lines: Lines<'a'>,
-    pub asks: Lines<'w'>,
     /// What shares are fractions of.
     pub total: Amount,
     /// The smallest container.
@@ -83,6 +85,7 @@ impl Tree {
             level,
             line: Line::default(),
             barred: 0,
+            rank: None,
             books: Books::default(),
             children: BTreeSet::new(),
             applications: 0,
@@ -126,9 +129,9 @@ impl Tree {
     pub fn update(&mut self, id: AccountId, mut change: impl FnMut(&mut Account)) {
         let mut next = Some(id);
         while let Some(id) = next {
+            next = self[id].parent;
             change(&mut self[id]);
             self.relist(id);
-            next = self[id].parent;
         }
     }
 
@@ -142,12 +145,16 @@ impl Tree {
     }
 
     pub fn relist(&mut self, id: AccountId) {
-        if self.as_queue(id).is_some_and(|queue| queue.settings.user_minimum.is_some()) {
+        if self
+            .as_queue(id)
+            .is_some_and(|queue| queue.limits_users && queue.settings.user_minimum.is_some())
+        {
             self.divide_among_users(id);
         }
         let Some(parent) = self[id].parent else { return };
         let place = self.place(id);
-        self.lines.set(&mut self.accounts[parent].line, id, place);
+        let old = std::mem::replace(&mut self[id].rank, place.map(|(rank, _)| rank));
+        self[parent].line.set(id, old, place);
     }
 }
 

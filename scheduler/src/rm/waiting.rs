@@ -26,7 +26,7 @@ impl ResourceManager {
                 "its turn: {owner} may run {most} application{s} at once, and runs {running}"
             ));
         }
-        self.obstacle(self.tree.asks.head(self.tree[application.account].line)?)
+        self.obstacle(self.tree[application.account].line.head()?.0)
     }
 
     fn obstacle(&self, id: WishId) -> Option<String> {
@@ -96,7 +96,7 @@ impl ResourceManager {
         let shape = self.shape(wish);
         let judge = |id: NodeId| (id, shape.objection(&self.nodes, &self.tags, id));
         let is_simple = COUNTS.into_iter().all(|d| shape.need[d] == 0) && shape.within.is_none();
-        let mut judged: Vec<_> = self.nodes.emptiest(&shape.label).map(judge).collect();
+        let mut judged: Vec<_> = self.nodes.emptiest(&shape.label).into_iter().map(judge).collect();
         if !is_simple || judged.is_empty() || judged.iter().any(|(_, against)| against.is_some()) {
             judged = self.nodes.iter().map(|(id, _)| judge(id)).collect();
         }

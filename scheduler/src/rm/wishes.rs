@@ -5,6 +5,7 @@ use heddle_proto::{ApplicationId, Timestamp};
 use super::{
     Ask, ResourceManager, Size,
     classes::{Affinity, Near, Shape, bit},
+    lines::Rank,
     slab::{AccountId, AppId, ClaimId, ClassId, Id, WishId},
 };
 
@@ -29,13 +30,19 @@ pub struct Wish {
     born: u64,
 }
 
+impl Wish {
+    fn rank(&self) -> Rank {
+        [self.ask.priority.into(), self.born, 0]
+    }
+}
+
 const NO_CLASS: ClassId = Id(u32::MAX);
 
 impl ResourceManager {
     /// Replaces the application's ask with this id. A count of 0 withdraws it.
     pub fn ask(&mut self, application: ApplicationId, id: u32, ask: Ask) {
         let Some(app) = self.live(application) else { return };
-        if let Some(&old) = self.applications[app].wishes.get(&id) {
+        if let Some(old) = self.applications[app].wish(id) {
             self.set_count(old, ask.count);
             if ask.count == 0 || self.wishes[old].ask == ask {
                 return;
@@ -59,21 +66,22 @@ impl ResourceManager {
                 lapses: 0,
                 born,
             });
-            self.applications[app].wishes.insert(id, wish);
+            let wishes = &mut self.applications[app].wishes;
+            wishes.insert(wishes.partition_point(|&(other, _)| other < id), (id, wish));
             self.classify(wish);
         }
     }
 
     pub fn withdraw_all(&mut self, application: ApplicationId) {
         let Some(app) = self.live(application) else { return };
-        for wish in self.applications[app].wishes.clone().into_values() {
+        for (_, wish) in self.applications[app].wishes.clone() {
             self.set_count(wish, 0);
         }
     }
 
     pub fn outstanding(&self, application: ApplicationId, id: u32) -> u32 {
-        let wish = self.live(application).and_then(|app| self.applications[app].wishes.get(&id));
-        wish.map_or(0, |&wish| self.wishes[wish].ask.count)
+        let wish = self.live(application).and_then(|app| self.applications[app].wish(id));
+        wish.map_or(0, |wish| self.wishes[wish].ask.count)
     }
 
     /// At 0 the wish is gone.
@@ -86,10 +94,10 @@ impl ResourceManager {
             self.set_relaxation(id, None);
             let wish = self.wishes.remove(id);
             let application = &mut self.applications[wish.app];
-            application.wishes.remove(&wish.id);
+            application.wishes.retain(|&mut (_, other)| other != id);
             application.patient.remove(&(wish.ask.priority, id));
             self.classes.leave(wish.class);
-            self.tree.asks.set(&mut self.tree.accounts[wish.account].line, id, None);
+            self.tree[wish.account].line.set(id, Some(wish.rank()), None);
             self.tree.update(wish.account, |_| ());
             self.worth_a_pass = true;
         }
@@ -120,8 +128,8 @@ impl ResourceManager {
             self.classes.leave(old);
         }
         if old != class {
-            let place = ([wish.ask.priority.into(), wish.born, 0], bit(class));
-            self.tree.asks.set(&mut self.tree.accounts[wish.account].line, id, Some(place));
+            let (was, place) = ((old != NO_CLASS).then(|| wish.rank()), (wish.rank(), bit(class)));
+            self.tree[wish.account].line.set(id, was, Some(place));
             self.tree.update(wish.account, |account| account.barred &= !bit(class));
             self.worth_a_pass = true;
         }
@@ -129,12 +137,11 @@ impl ResourceManager {
 
     /// With the time at which that changes by itself.
     fn shape_of(&self, wish: &Wish) -> (Shape, Option<Timestamp>) {
-        let Ask { place, role, spare, avoid, .. } = &wish.ask;
+        let Ask { place, role, avoid, .. } = &wish.ask;
         let mut shape = Shape {
             need: self.dimensions.need(&wish.size),
             amount: self.dimensions.amount(&wish.size),
             role: *role,
-            spare: *spare,
             claimant: !wish.claims.is_empty(),
             label: place.label.clone(),
             avoid: avoid.clone(),

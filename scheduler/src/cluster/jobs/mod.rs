@@ -29,6 +29,13 @@ pub struct Jobs {
     recyclers: recycling::Recyclers,
 }
 
+#[cfg(test)]
+impl Jobs {
+    pub fn is_empty(&self) -> bool {
+        self.pools.is_empty() && self.granted.is_empty() && self.recyclers.is_empty()
+    }
+}
+
 impl From<TaskRefusal> for Refusal {
     fn from(refusal: TaskRefusal) -> Self {
         let kind = match refusal {

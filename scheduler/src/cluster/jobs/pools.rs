@@ -106,13 +106,8 @@ impl Cluster {
     fn carry_out(&mut self, owner: ApplicationId, action: Action) {
         use v1::scheduler_message::Kind::{Assign, Recall};
         match action {
-            Action::Ask(v1::Ask { id, count, resources, counts, priority, place, .. }, avoid) => {
-                let (size, place) =
-                    (rm::Size::from_wire(resources, &counts), place.unwrap_or_default());
-                let role = rm::Role::Warm;
-                let ask =
-                    rm::Ask { size, count, priority, place, role, avoid, ..rm::Ask::default() };
-                self.ask(owner, id, ask);
+            Action::Ask(ask, avoid) => {
+                self.ask(owner, ask.id, rm::Ask { role: rm::Role::Warm, avoid, ..ask.into() });
             }
             Action::Launch { container, spec, max_tasks, mut first } => {
                 self.complete(container, &mut first);

@@ -46,6 +46,11 @@ impl Application {
 }
 
 impl Recyclers {
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.families.is_empty() && self.promised.is_empty()
+    }
+
     pub fn open(&mut self, session: &Application) {
         if let Some(kinship) = session.kinship() {
             self.families.entry(kinship).or_default().insert(session.id);

@@ -52,8 +52,7 @@ impl World {
             1 => ask.place.label = "ssd".into(),
             2 => ask.place.nodes = words(node),
             3 => ask.avoid = vec![node.parse().unwrap()],
-            4 => ask.spare = true,
-            5 => {
+            4 => {
                 ask.place.tags = words("t");
                 ask.place.rules = vec![v1::TagRule {
                     tag: "t".into(),
@@ -146,8 +145,7 @@ fn no_bound_is_passed_and_everyone_is_served_in_the_end() {
         }
         let Lab { rm, submitted, .. } = &world.lab;
         assert_eq!((1..=*submitted).find_map(|n| rm.waiting_for(app(n))), None);
-        assert!(rm.applications.is_empty() && rm.wishes.is_empty() && rm.tags.is_empty());
-        assert_eq!((rm.tree.accounts.iter().count(), rm.next_wake()), (rm.queues().len(), None));
+        assert_eq!((rm.is_vacant(), rm.next_wake()), (true, None));
     }
     assert!(orders > 0, "nothing was ever taken back");
 }

@@ -70,12 +70,11 @@ fn a_run_does_not_wait_behind_its_owners_idle_session() {
         lab.submit("u", role(Role::Warm, want(2, 64, 1)));
         lab.place();
         lab.held(1).into_iter().for_each(|id| lab.rm.set_idle(id, true));
-        lab.submit("v", Ask { spare: true, ..map(GIB, 2) });
         assert_eq!(run(&mut lab, 100), 0, "{text}");
 
         lab.submit_at(-1, "u", want(1, 64, 1));
         lab.wait(200);
-        assert_eq!((lab.obey(), lab.place()), (1, "3a".into()), "{text}");
+        assert_eq!((lab.obey(), lab.place()), (1, "2a".into()), "{text}");
     }
 }
 

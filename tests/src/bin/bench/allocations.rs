@@ -62,7 +62,9 @@ pub fn run(effort: Effort, report: &mut Report) {
             .given(given)
             .target(rate, TARGET, " a second");
     }
-    for (what, tenth) in ["nodes", "queues", "applications", "backlog"].into_iter().zip(smaller) {
+    for (what, tenth) in
+        ["nodes", "queues", "applications", "waiting tasks"].into_iter().zip(smaller)
+    {
         let title = format!("Ten times the {what}: one allocation");
         report.compare(title, (&ours, "µs"), (&tenth, "a tenth"), TENFOLD);
     }

@@ -76,6 +76,8 @@ impl World {
         let Self { cluster, disk, history, .. } = self;
         assert!(cluster.applications.is_empty() && cluster.containers.is_empty());
         assert!(cluster.holdings.is_empty() && disk.containers.is_empty());
+        assert!(cluster.rm.is_vacant() && cluster.jobs.is_empty());
+        assert!(cluster.timers.are_for_nodes());
         assert_eq!(cluster.uploads, Uploads::default());
         assert!(cluster.nodes().all(|node| node.containers == 0));
         assert!(history.containers.iter().all(|id| disk.records.contains_key(id)));
