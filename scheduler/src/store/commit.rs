@@ -1,7 +1,9 @@
 //! Turns what the scheduler has decided into rows, and the rows back into a past.
 
+use std::collections::BTreeMap;
+
 use heddle_proto::{
-    NodeName, Timestamp,
+    ContainerId, NodeName, Timestamp,
     audit::{Chain, Sealed},
 };
 use redb::{ReadableTable, Table, WriteTransaction};
@@ -18,7 +20,7 @@ use super::{
 };
 use crate::{
     Config,
-    cluster::{Past, Write},
+    cluster::{Container, Past, Write},
 };
 
 const DRAINS: &str = "drains";
@@ -32,6 +34,20 @@ pub enum Change {
         key: String,
         value: Option<ByteBuf>,
     },
+}
+
+impl Change {
+    /// What it makes of a container's row. `None` removes that.
+    fn container(&self) -> Option<(ContainerId, Option<&Container>)> {
+        match self {
+            Self::Core(Write::Container(it) | Write::Noted(it)) => Some((it.id, Some(it))),
+            Self::Core(Write::Unplaced(id)) => Some((*id, None)),
+            Self::Core(Write::Record { sealed, ends: true, .. }) => {
+                Some((sealed.record.container, None))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Every table that a commit may touch, open for writing.
@@ -94,6 +110,16 @@ impl<'t> Books<'t> {
                 }
             }
         }
+        // In order, since grants go round the applications, and each one's page would be read and
+        // written again for every grant.
+        let mut rows = BTreeMap::new();
+        rows.extend(changes.iter().filter_map(Change::container));
+        for (id, container) in rows {
+            match container {
+                Some(it) => self.containers.insert(container_key(id), &*encode(it)?)?,
+                None => self.containers.remove(container_key(id))?,
+            };
+        }
         self.prune(config, now, changes.len() + PRUNE_STEP)
     }
 
@@ -106,11 +132,7 @@ impl<'t> Books<'t> {
                 }
                 self.applications.update(application)
             }
-            Write::Container(container) | Write::Noted(container) => {
-                self.containers.insert(container_key(container.id), &*encode(container)?)?;
-                Ok(())
-            }
-            Write::Unplaced(id) => Ok(self.containers.remove(container_key(*id)).map(drop)?),
+            Write::Container(_) | Write::Noted(_) | Write::Unplaced(_) => Ok(()),
             Write::Record { author, sealed, ends } => {
                 self.take_record(author.as_ref(), sealed, *ends, now)
             }
@@ -149,7 +171,6 @@ impl<'t> Books<'t> {
     ) -> Result<()> {
         let container = sealed.record.container;
         if ends {
-            self.containers.remove(container_key(container))?;
             return self.records.add(author, sealed, true, now).map(drop);
         }
         // Where even the application is forgotten, nobody else could know better.
