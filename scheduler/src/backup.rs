@@ -15,9 +15,10 @@ use heddle_proto::{
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Config,
-    authority::{self, AsOwner, lock, private_dir},
+    Config, authority,
+    state_dir::{AsOwner, private_dir},
     store::{Store, StoreError},
+    sync::lock,
 };
 
 const STORE: &str = "store.redb";

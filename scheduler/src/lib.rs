@@ -25,7 +25,9 @@ mod reuse;
 pub mod rm;
 mod roster;
 mod service;
+mod state_dir;
 mod store;
+mod sync;
 mod usage;
 mod web;
 

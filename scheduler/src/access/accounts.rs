@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, watch};
 use tonic::Status;
 
 use super::Result;
-use crate::authority::lock;
+use crate::sync::lock;
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
 /// How long a call waits for an answer, and how long when there is an older one to fall back on.

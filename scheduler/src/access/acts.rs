@@ -10,8 +10,9 @@ use heddle_proto::{Timestamp, text, v1::Act};
 use prost::Message;
 
 use crate::{
-    authority::{Shelves, lock},
+    authority::Shelves,
     store::{Store, StoreError},
+    sync::lock,
 };
 
 /// Refusals have a shelf of their own, so that no number of them pushes out an act.

@@ -13,7 +13,7 @@ use prost::bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Status, body::Body};
 
-use crate::authority::lock;
+use crate::sync::lock;
 
 /// A request is large past this many bytes.
 const SMALL: usize = 128 << 10;

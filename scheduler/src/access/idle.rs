@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::authority::lock;
+use crate::sync::lock;
 
 /// When something last happened. Each clone that is alive stands for an open call.
 #[derive(Clone)]

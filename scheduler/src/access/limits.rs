@@ -15,7 +15,7 @@ use heddle_proto::UserName;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use crate::authority::lock;
+use crate::sync::lock;
 
 /// How far ahead of its rate a caller may get.
 const BURST: Duration = Duration::from_secs(2);

@@ -36,8 +36,9 @@ pub use limits::Limits;
 
 use crate::{
     Config,
-    authority::{Authority, AuthorityError, Shelves, lock},
+    authority::{Authority, AuthorityError, Shelves},
     store::Store,
+    sync::lock,
 };
 use accounts::Accounts;
 use acts::Witness;

@@ -14,7 +14,10 @@ use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use super::{Caller, Result, identity::Voucher};
-use crate::authority::{Credential, lock, new_serial, random};
+use crate::{
+    authority::{Credential, new_serial, random},
+    sync::lock,
+};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(5 * 60);
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);

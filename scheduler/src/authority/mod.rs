@@ -6,12 +6,7 @@ mod keys;
 mod possession;
 mod registry;
 
-use std::{
-    io,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use heddle_proto::{
     NodeName, Span, Timestamp,
@@ -23,13 +18,14 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
 pub use certificates::{Certificates, Material};
-pub use issuer::{AsOwner, DIR, init_authority, private_dir};
+pub use issuer::{DIR, init_authority};
 pub use keys::Keys;
 pub use registry::{Credential, Lapse, Occupancy, Refusal, Revoked};
 
 use crate::{
     Config,
     store::{Store, StoreError},
+    sync::lock,
 };
 use registry::Registry;
 
@@ -184,10 +180,6 @@ pub fn new_serial(now: Timestamp) -> Serial {
     Serial::new(now, u64::from_ne_bytes(random()))
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn encode(value: &impl Serialize) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     ciborium::into_writer(value, &mut bytes).expect("plain data can be written to memory");
@@ -204,7 +196,9 @@ fn load<T: DeserializeOwned>(store: &Store, shelf: &'static str) -> Result<Vec<T
 /// Shelves in memory.
 #[cfg(test)]
 #[derive(Default)]
-pub struct Scratch(pub Mutex<std::collections::BTreeMap<(&'static str, String), Vec<u8>>>);
+pub struct Scratch(
+    pub std::sync::Mutex<std::collections::BTreeMap<(&'static str, String), Vec<u8>>>,
+);
 
 #[cfg(test)]
 impl Shelves for Scratch {

@@ -6,7 +6,7 @@ use std::{
     io::Write,
     pin::pin,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -19,6 +19,7 @@ use super::{Depot, DepotError, Result, directory::Directory, stopping};
 use crate::{
     config::Allowance,
     store::{Blob, Kind, Part, Thing},
+    sync::lock,
 };
 
 /// The longest part of a log, and the most that compressing it could make of that.
@@ -115,7 +116,7 @@ impl Arrivals {
     }
 
     fn open(&self) -> MutexGuard<'_, BTreeMap<u64, (Kind, UserName, u64)>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.open)
     }
 }
 

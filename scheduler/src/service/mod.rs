@@ -30,7 +30,7 @@ mod target;
 mod tasks;
 mod usage;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use heddle_proto::{Timestamp, daemon::metrics::Sheet, text};
 use tokio::sync::{mpsc, watch};
@@ -52,6 +52,7 @@ use crate::{
     reload::Reloader,
     roster::Roster,
     store::{Store, StoreError, Writer},
+    sync::lock,
 };
 
 /// How many of an application's live containers are named, and how many of its records.
@@ -160,11 +161,6 @@ impl Service {
             Status::internal(format!("cannot read the scheduler's store: {error}"))
         })
     }
-}
-
-/// One call's panic must not take every later call with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn stopping<E>(_: E) -> Status {

@@ -121,6 +121,12 @@ fn a_newer_format_is_refused() {
     transaction.open_table(COUNTERS).unwrap().insert("version", VERSION + 1).unwrap();
     transaction.commit().unwrap();
     assert!(matches!(store.restart(START), Err(StoreError::TooNew(found)) if found > VERSION));
+
+    // A backup, or a leader's snapshot.
+    let dir = tempfile::tempdir().unwrap();
+    store.copy_to(&dir.path().join("copy")).unwrap();
+    let copy = Store::open(&dir.path().join("copy"), &Config::default());
+    assert!(matches!(copy, Err(StoreError::TooNew(_))));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use rustls::ServerConfig;
 use tokio_rustls::TlsAcceptor;
 
 use super::Web;
-use crate::authority::{Authority, lock};
+use crate::{authority::Authority, sync::lock};
 
 /// How soon a renewed certificate is taken up.
 const FRESH: Duration = Duration::from_secs(60);
