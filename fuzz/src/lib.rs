@@ -37,7 +37,7 @@ pub const TARGETS: &[Target] = &[
     target("id", public::id, || texts(&["application_17_0042", "container_e02_17_0042_01_000001", "CORP\\alice"])),
     target("quantity", public::quantity, || texts(&["1.5GiB", "256m", "0.25", "1h 30m 250ms", "sigusr1"])),
     target("time", public::time, || texts(&["2026-03-01T09:30:00.25Z", "9999-12-31 23:59:59"])),
-    target("address", public::address, || texts(&["head.example.org:8030, [::1]:80", "unix:///run/a:b"])),
+    target("address", public::address, || texts(&["head.example.org:8030, [::1]:80", "unix:///run/a:b", "unix: a"])),
     target("token", public::token, seeds::tokens),
     target("certificate", public::certificate, || files(&["fuzz/seeds/node.der"])),
     target("audit-record", public::audit_record, || files(&["fuzz/seeds/record.json"])),
@@ -83,6 +83,6 @@ pub const TARGETS: &[Target] = &[
     target("shuffle-parcel", |it| in_folder(|folder| node::shuffle_parcel(it, folder)), || files(&["fuzz/seeds/parcel"])),
     target("audit-segment", |it| in_folder(|folder| node::audit_segment(it, folder)), seeds::segment),
     target("spent-tokens", node::spent_tokens, || texts(&["horizon 5\ncontainer_1_0001_01_000001 9\n"])),
-    target("kernel-text", node::kernel_text, || texts(&["a /b\\040c cgroup2 rw", "Name:\ta\nRssAnon:\t4 kB", "anon 1\nshmem 2\nkernel 3\nslab_reclaimable 1\nfile 4\n"])),
+    target("kernel-text", node::kernel_text, || texts(&["a /b\\040c cgroup2 rw", "Name:\ta\nRssAnon:\t4 kB", "anon 18446744073709551615\nshmem 2\nkernel 3\nslab_reclaimable 1\nfile 4\n"])),
     target("btf", node::btf, || files(&["fuzz/seeds/types.btf"])),
 ];

@@ -29,14 +29,16 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         .env("RUSTC_WORKSPACE_WRAPPER", host.checkout.join("fuzz/rustc-wrapper"))
         .run()?;
     let program = host.target.join("debug/fuzz");
-    let all = cmd!(sh, "{program}").read()?;
+    let all = cmd!(sh, "{program}").ignore_stderr().read()?;
     let chosen: Vec<_> = all.lines().filter(|name| name.contains(&options.name)).collect();
     ensure!(!chosen.is_empty(), "no target is named so. There are:\n{all}");
 
     let (time, mut failed) = (format!("-max_total_time={}", options.seconds), Vec::new());
+    let words = host.checkout.join("fuzz/words.dict");
     for name in chosen {
         let _dir = sh.push_dir(sh.create_dir(host.target.join("fuzz").join(name))?);
-        let fuzz = cmd!(sh, "{program} {BOUNDS...} {time} corpus").env("HEDDLE_FUZZ", name);
+        let fuzz = cmd!(sh, "{program} {BOUNDS...} {time} -dict={words} corpus");
+        let fuzz = fuzz.env("HEDDLE_FUZZ", name);
         let output = fuzz.ignore_status().output()?;
         let log = String::from_utf8_lossy(&output.stderr);
         sh.write_file("log", &*log)?;

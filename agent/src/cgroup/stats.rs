@@ -21,7 +21,7 @@ pub fn memory_use(stat: &str, current: u64) -> Option<MemoryUse> {
     let kernel = field(stat, "kernel")?.saturating_sub(field(stat, "slab_reclaimable")?);
     Some(MemoryUse {
         // The statistics can lag behind a large free, and the charge never does.
-        usage_bytes: Bytes((anonymous + shared + kernel).min(current)),
+        usage_bytes: (Bytes(anonymous) + Bytes(shared) + Bytes(kernel)).min(Bytes(current)),
         anonymous_bytes: Bytes(anonymous),
         shared_bytes: Bytes(shared),
         kernel_bytes: Some(Bytes(kernel)),

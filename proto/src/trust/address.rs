@@ -22,6 +22,11 @@ fn has_port(text: &str) -> bool {
     text.split('/').next().is_some_and(|start| start.contains(':'))
 }
 
+/// Whether the bare path would be read as something else.
+fn needs_prefix(path: &str) -> bool {
+    has_port(path) || path.starts_with(char::is_whitespace)
+}
+
 fn host_and_port(text: &str) -> Option<Address> {
     let (host, port) = text.rsplit_once(':')?;
     let is_name = |host: &&str| {
@@ -53,7 +58,7 @@ impl FromStr for Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Unix(path) if has_port(&path.to_string_lossy()) => {
+            Self::Unix(path) if needs_prefix(&path.to_string_lossy()) => {
                 write!(f, "unix:{}", path.display())
             }
             Self::Unix(path) => path.display().fmt(f),
