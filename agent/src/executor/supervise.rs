@@ -31,7 +31,7 @@ use crate::{
     error::{Context, OsResult},
     host::Host,
     lifeline::Pulse,
-    sys::process::{reset_signal_actions, shed_clean_pages, trim_heap},
+    sys::process::{reset_signal_actions, shrink},
 };
 
 /// An agent that keeps dying is started no more often than this.
@@ -81,8 +81,7 @@ impl<'a> Executor<'a> {
 
     pub fn run(mut self, signals: &SignalFd, desk: &Desk) -> Result<(), Error> {
         // Reading the settings and loading the probes took far more code than serving ever will.
-        shed_clean_pages();
-        trim_heap();
+        shrink();
         loop {
             let probes = self.host.probes.as_mut().ok();
             let timeout = probes.and_then(|probes| probes.detach_when_idle());

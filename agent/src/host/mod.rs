@@ -20,7 +20,7 @@ use crate::{
     cgroup::{Controllers, Tree},
     error::{Context, OsError, OsResult},
     probe::Probes,
-    sys::process::{Birth, spawn, trim_heap},
+    sys::process::{Birth, shrink, spawn},
 };
 
 /// Each ability, or why it is missing.
@@ -44,7 +44,7 @@ impl Host {
             _ if !privileged => Err(OsError::new("load the probes", "that needs root")),
             Err(_) => Err(OsError::new("use the probes", "they need cgroup v2")),
             Ok(tree) => Probes::load().and_then(|mut probes| {
-                trim_heap();
+                shrink();
                 probes.self_test(tree).map(|()| probes)
             }),
         };

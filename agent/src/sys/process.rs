@@ -142,18 +142,9 @@ pub fn send_signal(process: BorrowedFd, signal: i32) -> io::Result<()> {
     Ok(())
 }
 
-/// Hands freed heap back to the kernel, so that no fork has to copy its page tables.
-pub fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call has no preconditions.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
-/// Unmaps the code and constants that have been used so far. Whatever is used again comes back from
-/// the page cache.
-pub fn shed_clean_pages() {
+/// Hands freed heap back to the kernel, and unmaps the code and constants that have been used so far.
+/// Whatever is used again comes back from the page cache.
+pub fn shrink() {
     let maps = procfs::process::Process::myself().and_then(|myself| myself.smaps());
     for map in maps.into_iter().flatten() {
         let is_constant = !map.perms.intersects(MMPermissions::WRITE | MMPermissions::SHARED);
@@ -164,6 +155,11 @@ pub fn shed_clean_pages() {
             // SAFETY: each of these pages is the file's own, so it reads the same afterwards.
             unsafe { libc::madvise(start as _, (end - start) as _, libc::MADV_DONTNEED) };
         }
+    }
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

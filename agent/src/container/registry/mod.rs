@@ -178,6 +178,11 @@ impl Registry {
         (statuses.collect(), reports.collect(), self.events.subscribe())
     }
 
+    /// Whatever happens from this moment on.
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.events.subscribe()
+    }
+
     pub fn containers(&self) -> Vec<ContainerId> {
         self.table().entries.keys().copied().collect()
     }

@@ -10,6 +10,9 @@ use nix::unistd::Pid;
 use crate::report::{self, Bound, Report};
 use crate::rounds::Effort;
 
+/// Long enough for the agent to go idle, and then to do all that it does periodically.
+const REST: Duration = Duration::from_secs(25);
+
 pub fn run(effort: Effort, report: &mut Report) {
     let (count, window) = effort.pick((1000, 20), (50, 2));
     let cluster = Cluster::start(Setup { node_mem: "16G", ..Setup::default() });
@@ -17,6 +20,8 @@ pub fn run(effort: Effort, report: &mut Report) {
     cluster.stdout("-- /bin/true");
     cluster.assert_no_containers();
     let node_mib = |key| [0, 1].map(|role| mib(daemons[role], key));
+    let at_first: f64 = node_mib("Rss:").iter().sum();
+    sleep(REST);
     let ([agent, executor], anonymous) = (node_mib("Rss:"), node_mib("Anonymous:"));
     let (both, anonymous) = (agent + executor, anonymous[0] + anonymous[1]);
     report
@@ -26,7 +31,7 @@ pub fn run(effort: Effort, report: &mut Report) {
                 "{agent:.1} + {executor:.1} = {both:.1} MiB, of which {anonymous:.1} anonymous"
             ),
         )
-        .given("after one container")
+        .given(format!("{} s after a container, which left {at_first:.1} MiB", REST.as_secs()))
         .target(both, Bound::Under(20.0), " MiB");
 
     let start = |_| cluster.stdout("--detach --mem 16M --cpus 0.01 -- sleep 600");
