@@ -18,8 +18,8 @@ use crate::console;
 /// Turn YARN's and Tez's configuration into Heddle's
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  heddle import yarn-site.xml capacity-scheduler.xml container-executor.cfg --out heddle
-  heddle import fair-scheduler.xml --out heddle --json | jq '.settings[] | select(.status == \"unsupported\")'
+  heddle import yarn-site.xml capacity-scheduler.xml container-executor.cfg --output-dir heddle
+  heddle import fair-scheduler.xml --output-dir heddle --json | jq '.settings[] | select(.status == \"unsupported\")'
 
 Each file is known by its content. A later one overrides an earlier, and what is unset has YARN's
 default. Every setting is listed as converted, not needed or unsupported.")]
@@ -29,7 +29,7 @@ pub struct Import {
     files: Vec<PathBuf>,
     /// Where to write. It is created if missing, and a file that is in the way is renamed
     #[arg(long, value_name = "DIR")]
-    out: PathBuf,
+    output_dir: PathBuf,
     /// Print one object, with `files`, `settings` and `warnings`
     #[arg(long)]
     json: bool,
@@ -45,10 +45,10 @@ impl Import {
     pub fn execute(self) -> Result<()> {
         let import = heddle_import::import(&self.files, &|name| env::var(name).ok())?;
         check(&import.files)?;
-        fs::create_dir_all(&self.out)
-            .with_context(|| format!("cannot make {}", self.out.display()))?;
+        fs::create_dir_all(&self.output_dir)
+            .with_context(|| format!("cannot make {}", self.output_dir.display()))?;
         let saved = import.files.iter().map(|(file, toml)| {
-            let path = self.out.join(file.name());
+            let path = self.output_dir.join(file.name());
             save(&path, toml).with_context(|| format!("cannot write {}", path.display()))
         });
         let saved = saved.collect::<Result<Vec<_>>>()?;

@@ -36,7 +36,9 @@ fn with_samples(setup: Setup) -> Cluster {
 
 fn imported_queues_and_sizes_are_as_in_yarn() {
     let cluster = with_samples(Setup { node_mem: "64G", node_cpus: 4, ..Setup::default() });
-    cluster.heddle("import yarn-site.xml capacity-scheduler.xml tez-site.xml --out .").exits(0);
+    cluster
+        .heddle("import yarn-site.xml capacity-scheduler.xml tez-site.xml --output-dir .")
+        .exits(0);
     cluster.start_daemons();
 
     // YARN multiplies capacities down the tree, and maximum capacities likewise.
@@ -66,7 +68,7 @@ fn imported_queues_and_sizes_are_as_in_yarn() {
 
 fn an_import_is_checked_and_loses_no_file() {
     let cluster = with_samples(Setup::default());
-    let import = |files: &str| cluster.heddle(&format!("import {files} --out new/etc"));
+    let import = |files: &str| cluster.heddle(&format!("import {files} --output-dir new/etc"));
     let read = |name: &str| fs::read_to_string(cluster.shared("new/etc").join(name)).unwrap();
 
     cluster.share("greedy", SAMPLES[1].1.replace(">25<", ">26<"), 0o644);

@@ -15,7 +15,7 @@ rest() {
 }
 post() { rest apps --data-binary @-; }
 call() { ../grpcurl -plaintext -authority localhost -d @ "unix://$SOCKET" "heddle.v1.$1" || return 1; }
-import() { cat >site.xml && heddle import site.xml --out out | tail -n 3; }
+import() { cat >site.xml && heddle import site.xml --output-dir out | tail -n 3; }
 unpack() { heddle run --archive a.tar -- true; }
 python() { /usr/bin/python3 -c "import io, socket, struct, sys, tarfile; N = $N; $1"; }
 # A worker that answers its task with these fields.
