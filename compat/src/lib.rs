@@ -1,6 +1,6 @@
 //! What Heddle has released, and the checks that hold later versions to it: docs/compatibility.md.
 //!
-//! Tests compare the code with committed files. Under `cargo xtask snapshot` they write them instead.
+//! Tests compare the code with committed files. Under `cargo xtask snapshot` they write them.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -15,11 +15,7 @@ pub use facts::{Facts, breaches};
 
 const ADVICE: &str = "run `cargo xtask snapshot`";
 
-/// The newest set of samples. Raise it when any stored format changes.
-pub const SAMPLES: u32 = 1;
-
-/// Whether this is `cargo xtask snapshot`.
-pub fn is_writing() -> bool {
+fn is_writing() -> bool {
     env::var_os("HEDDLE_SNAPSHOT").is_some()
 }
 
@@ -35,6 +31,7 @@ pub fn generated(path: &str, text: &str) {
         return;
     }
     assert!(is_writing(), "{path} is out of date: {ADVICE}");
+    fs::create_dir_all(file.with_file_name("")).unwrap();
     fs::write(file, text).unwrap();
 }
 
@@ -45,19 +42,22 @@ pub fn surface(name: &str, facts: &Facts) {
     let released = fs::read_to_string(in_checkout(&path)).unwrap_or_default();
     let broken = breaches(&released.lines().map(String::from).collect(), facts);
     assert!(broken.is_empty(), "this breaks what {path} promises:\n{}", broken.join("\n"));
-    generated(&path, &facts.iter().flat_map(|fact| [fact, "\n"]).collect::<String>());
+    assert!(!facts.is_empty(), "nothing was found for {path}");
+    if is_writing() || released.is_empty() {
+        generated(&path, &facts.iter().flat_map(|fact| [fact, "\n"]).collect::<String>());
+    }
 }
 
-/// A file in each set of samples, oldest first. Only the newest is ever written, and only once.
+/// Every version's sample of that name. Only this version's is ever written, and only once.
 #[track_caller]
 pub fn samples(name: &str, write: impl FnOnce() -> Vec<u8>) -> Vec<PathBuf> {
-    let path = |set| in_checkout(&format!("compat/samples/{set}/{name}"));
-    let newest = path(SAMPLES);
+    let all = in_checkout("compat/samples");
+    let newest = all.join(env!("CARGO_PKG_VERSION")).join(name);
     if !newest.exists() {
         assert!(is_writing(), "{} is missing: {ADVICE}", newest.display());
         let sample = write();
         fs::create_dir_all(newest.with_file_name("")).unwrap();
         fs::write(newest, sample).unwrap();
     }
-    (1..=SAMPLES).map(path).collect()
+    fs::read_dir(all).unwrap().map(|version| version.unwrap().path().join(name)).collect()
 }

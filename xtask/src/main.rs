@@ -6,6 +6,7 @@ mod failures;
 mod fuzz;
 mod host;
 mod python;
+mod snapshot;
 mod steps;
 mod tally;
 mod test;
@@ -38,6 +39,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Write the generated references, the surfaces in compat/, and this version's samples
+    Snapshot,
     /// Run the end-to-end tests in a VM, under systemd with full cgroup v2
     Vm(vm::Options),
     /// Fuzz every parser and decoder, guided by coverage
@@ -72,6 +75,7 @@ fn main() -> Result<()> {
         Task::Deb(options) => deb::run(&host, &options),
         Task::Ebpf { check: true } => ebpf::check(&host),
         Task::Ebpf { check: false } => ebpf::update(&host),
+        Task::Snapshot => snapshot::run(&host),
         Task::Vm(options) => vm::run(&host, &options)?.conclude(),
         Task::Fuzz(options) => fuzz::run(&host, &options),
         Task::Simulate { seeds } => {
