@@ -1,6 +1,7 @@
 #!/bin/bash
 # The Debian package's life, from install to purge. `cargo xtask vm --package` runs this as root at
-# each of three boots, with two versions of the package and `workload` in /opt/heddle.
+# each of three boots, with two versions of the package and `workload` in /opt/heddle. A reboot ends
+# the first, and a power cut the second.
 set -Eeuo pipefail
 [ "${HEDDLE_TEST_VM:-}" = 1 ] || { echo "this changes the whole machine: run it in the VM" >&2; exit 1; }
 
@@ -35,19 +36,20 @@ refused() { if "$@" 2>&1; then echo "$* succeeded" >&2; return 1; fi; }
 await() {
     local deadline=$((SECONDS + 90))
     until "$@" >/dev/null 2>&1; do
-        [ $SECONDS -lt $deadline ] || fail "${FUNCNAME[1]} waited in vain for: $*"
+        [ $SECONDS -lt $deadline ] || fail "${FUNCNAME[1]} waited in vain for: $*: $("$@" 2>&1)"
         sleep 0.3
     done
 }
 as() { setpriv --reuid "$1" --regid "$1" --init-groups env HOME=/ "${@:2}"; }
 unit() { systemctl show --value --property "$2" "heddle-$1"; }
+agent_pid() { pgrep --exact --parent "$(unit agent MainPID)" heddle-agent; }
 node_is() { heddle nodes --json | jq -e ".[0] | $1"; }
 record_is() { heddle why "$(cat "$1.id")" --json | jq -e "$2"; }
 drop_in() { echo "$2" >"/etc/heddle/$1.toml.d/90-test.toml"; }
 
 # start NAME USER COMMAND...: a job that has printed `ready`.
 start() {
-    as "$2" heddle run --detach --mem 64M --cpus 0.1 --grace 20s -- "${@:3}" >"$1.id"
+    as "$2" heddle run --detach --mem 64M --cpus 0.1 --grace 20s --timeout 1h -- "${@:3}" >"$1.id"
     await is_ready "$1"
 }
 is_ready() { heddle logs --stdout "$(cat "$1.id")" | grep -a '^ready$'; }
@@ -140,7 +142,7 @@ the_watchdog_replaces_a_hung_agent() {
     mkdir -p $override && printf '[Service]\nWatchdogSec=5s\nRestartSec=0\n' >$override/test.conf
     systemctl daemon-reload
     systemctl restart heddle-agent
-    kill -STOP "$(pgrep --exact --parent "$(unit agent MainPID)" heddle-agent)"
+    kill -STOP "$(agent_pid)"
     rm -r $override
     await restarted_by_the_watchdog
 }
@@ -199,13 +201,91 @@ a_shutdown_drains() {
     check_drained at-shutdown
 }
 
-a_crash_leaves_nothing_and_is_reported() {
-    await record_is at-crash '.cause == "node_lost" and (.rule | test("reboot"))'
-    await is_clean
-    is "$(as bob heddle run --mem 64M -- id -un)" bob
+# Two days ahead, which is past every lease, token and timeout, and then half a day behind.
+steps_of_the_clock_end_nothing() {
+    local small=(--mem 64M --cpus 0.1) gated=(/opt/heddle/workload ready "await=$S/stepped")
+    start_writer detached alice
+    as bob heddle run "${small[@]}" --timeout 1h -- "${gated[@]}" >attached &
+    local attached=$!
+    as bob heddle map "${small[@]}" --timeout 1h --never-rerun --array 1-3 --slots 1 -- \
+        sh -c 'touch "$0" && exec "$@"' $S/mapping "${gated[@]}" >mapped 2>map.err &
+    local mapped=$!
+    await test -s attached -a -e mapping
+
+    # This launch is signed before the step, and checked after it.
+    local agent
+    agent=$(agent_pid) && kill -STOP "$agent"
+    as bob heddle run "${small[@]}" --detach -- true >in-flight.id
+    date --set '+2 days' >/dev/null
+    kill -CONT "$agent"
+    heddle wait "$(cat in-flight.id)"
+
+    as bob heddle run "${small[@]}" --detach --timeout 4s -- /opt/heddle/workload ready hold >late.id
+    await is_ready late
+    date --set '-60 hours' >/dev/null
+    is "$(as bob heddle run "${small[@]}" -- id -un)" bob
+    await record_is late '.cause == "timeout"'
+
+    touch stepped
+    wait $attached
+    wait $mapped
+    is "$(grep -c ready mapped)" 3
+    check_writer detached
+    date --set '+12 hours' >/dev/null
     heddle audit verify >/dev/null
 }
-is_clean() { ! find /var/lib/heddle/node/{local,nmPrivate} -name '*container_*' | grep .; }
+
+# Three loads, each of which notes what it is told. The notes are on another disk than Heddle's
+# files, so syncing them saves none of those.
+cut_the_power_under_load() {
+    local small=(--mem 64M --cpus 0.1)
+    start at-cut bob /opt/heddle/workload ready hold
+    touch rebooting submitted ended tasks && sync --file-system .
+    while as alice heddle run "${small[@]}" --detach -- false; do :; done | note submitted &
+    while seq $RANDOM >input && id=$(as bob heddle run "${small[@]}" --file input --output copy \
+        --output-dir $S/ignored -- sh -c 'cp input copy && echo $CONTAINER_ID'); do
+        echo "$id $(wc -l <input)"
+    done | note ended &
+    as bob heddle map "${small[@]}" --detach --array 1-60 --slots 1 -- \
+        sh -c 'echo $0 $CONTAINER_ID; test ! -e $1 || sleep 1' {} $S/rebooting | note map.id
+    heddle wait "$(cat map.id)" | note tasks &
+    await have_lines 4 submitted ended tasks
+    echo heddle-vm-cut-power
+}
+note() { dd of="$1" bs=4K oflag=dsync status=none; }
+have_lines() { for file in "${@:2}"; do [ "$(wc -l <"$file")" -ge "$1" ] || return; done; }
+
+a_power_cut_loses_nothing_that_was_acknowledged() {
+    heddle wait "$(cat map.id)" >all-tasks 2>map.err
+    is "$(cut -d ' ' -f 1 all-tasks | sort -n)" "$(seq 60)"
+    is "$(grep -Fxvf all-tasks tasks || true)" ""
+
+    await each_submission_has_one_record
+    heddle audit list --json --state-dir /var/lib/heddle/node >on-node
+    while read -r id lines; do
+        for copy in records on-node; do
+            is "$(jq -c --arg id "$id" 'select(.container == $id) | .exit_status' $copy)" 0
+        done
+        heddle fetch "$id" --output-dir fetched 2>/dev/null
+        cmp fetched/copy <(seq "$lines")
+    done < <(tail -n 4 ended)
+    heddle audit verify >/dev/null
+    heddle audit verify --state-dir /var/lib/heddle/node >/dev/null
+    heddle cache verify >/dev/null
+}
+each_submission_has_one_record() {
+    heddle audit list --json >records
+    jq -r 'select(.exit_status == 1 or .cause == "node_lost") | .application' records |
+        grep -Fxf submitted | sort | cmp - <(sort submitted)
+}
+
+what_was_running_is_reported_and_leaves_nothing() {
+    await record_is at-cut '.cause == "node_lost"'
+    await is_clean
+    is "$(as bob heddle run --mem 64M -- id -un)" bob
+}
+# The ends of a warm container's tasks are kept for a minute or two.
+is_clean() { ! find /var/lib/heddle/node/{local,nmPrivate} -name '*container_*' ! -name '*.ends' | grep .; }
 
 removal_keeps_the_audit() {
     start at-removal alice /opt/heddle/workload handle=TERM,300,3 ready hold
@@ -227,13 +307,14 @@ case $(wc -l <boots) in
     ;;
 2)
     rm rebooting
-    run a_shutdown_drains without_an_agent_systemd_ends_them_and_is_named
-    start at-crash bob /opt/heddle/workload ready hold
-    touch rebooting && sync && echo b >/proc/sysrq-trigger
+    run a_shutdown_drains without_an_agent_systemd_ends_them_and_is_named \
+        steps_of_the_clock_end_nothing
+    cut_the_power_under_load
     ;;
 *)
     rm rebooting
-    run a_crash_leaves_nothing_and_is_reported removal_keeps_the_audit
+    run a_power_cut_loses_nothing_that_was_acknowledged \
+        what_was_running_is_reported_and_leaves_nothing removal_keeps_the_audit
     conclude 0
     ;;
 esac
