@@ -60,8 +60,9 @@ fn section(command: &Command, parent: &Command, run: &Command) -> String {
         text += &table(own.into_iter());
     }
     let after = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-    for notes in after.split("\n\n").filter(|it| !it.is_empty() && !it.starts_with("Examples:")) {
-        text += &format!("\n```text\n{notes}\n```\n");
+    let notes: Vec<_> = after.split("\n\n").filter(|it| !it.starts_with("Examples:")).collect();
+    if !notes.concat().is_empty() {
+        text += &format!("\n```text\n{}\n```\n", notes.join("\n\n"));
     }
     text.extend(children(command).map(|child| section(child, command, run)));
     text

@@ -99,17 +99,18 @@ impl Table {
         let parse = |left_out: &str| {
             let lines = self.settings().filter(|it| it.key != left_out);
             let lines: String = lines.map(|it| format!("\n{} = {}", it.key, it.shown)).collect();
-            toml::from_str::<T>(&(self.heading.clone() + &lines))
+            let settings = toml::from_str::<T>(&(self.heading.clone() + &lines));
+            settings.map(|settings| Value::try_from(settings).unwrap())
         };
-        parse("").unwrap();
-        let Ok(settings) = parse(&setting.key) else {
-            return format!("Required, such as `{}`", setting.shown);
-        };
-        let whole = Value::try_from(settings).unwrap();
-        let mut path = self.path().into_iter().chain(setting.key.split('.'));
-        match path.try_fold(&whole, |value, key| value.get(0).unwrap_or(value).get(key)) {
-            Some(value) if value.as_table().is_none_or(|it| !it.is_empty()) => format!("`{value}`"),
-            _ => format!("Unset. Example: `{}`", setting.shown),
+        let (Setting { key, shown }, with) = (setting, parse("").unwrap());
+        let Ok(without) = parse(key) else { return format!("Required, such as `{shown}`") };
+        let mut path = self.path().into_iter().chain(key.split('.'));
+        match path.try_fold(&without, |value, key| value.get(0).unwrap_or(value).get(key)) {
+            None => format!("Unset. Example: `{shown}`"),
+            // The code would give a size in bytes.
+            Some(_) if with == without && shown.starts_with('"') => format!("`{shown}`"),
+            Some(Value::Table(table)) if table.is_empty() => format!("Unset. Example: `{shown}`"),
+            Some(value) => format!("`{value}`"),
         }
     }
 }
