@@ -46,14 +46,14 @@ pub const TARGETS: &[Target] = &[
     target("agent-settings", public::agent_settings, || seeds::settings("agent")),
     target("client-settings", |it| public::settings::<client::Settings>(it).map(drop), || seeds::settings("client")),
     target("executor-settings", |it| public::in_file(it, |file| Policy::load(file).ok().map(drop)), || seeds::settings("executor")),
-    target("settings-variable", public::variable, || texts(&["LEASE=5s", "QUEUES__A__QUEUES={}", "ADMINISTRATORS=['a']"])),
+    target("settings-variable", public::variable, || texts(&["LEASE=5s", "QUEUES__A={weight=2}", "ADMINISTRATORS=['a']"])),
     target("hadoop-import", public::import, seeds::hadoop),
     // The client.
     target("command-line", client::command_line, seeds::command_lines),
     target("flag-value", client::flag_value, || texts(&["80%", "2026-03-01 09:30", "2h", "gpu=2"])),
     target("file-flag", client::file_flag, || texts(&["a\\#b#c#size=1K&pattern=a&b&visibility=public", "s3://b/k%20#n#modified=2026-03-01T09:30:00Z"])),
     target("array", client::array, || texts(&["1-100", "001-090:10,3, 5-8"])),
-    target("item-list", client::item_list, || texts(&["\u{feff}a\r\n\n b c \nd"])),
+    target("item-list", client::item_list, || texts(&["\u{feff}a\r\n\n b c\nd"])),
     target("job-file", client::job_file, || files(&["configs/examples/join/job.toml", "configs/examples/master.toml", "configs/examples/wordcount/job.toml"])),
     target("results", |it| in_folder(|folder| client::results(&with_checksums(it), folder)), || vec![seeds::tar(false)]),
     // The scheduler.
