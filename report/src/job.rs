@@ -91,9 +91,15 @@ fn add_failures(page: &mut Page, job: &v1::Application, progress: &v1::JobProgre
     let is_cut_short = progress.cancelled > 0 || job.final_status() == FinalStatus::Killed;
     page.field("Ended", Some(job.diagnostics.clone()).filter(|it| is_cut_short && !it.is_empty()));
     page.field("Failures", tallied(&progress.failures));
-    if progress.failed > 0 && job.kind() == ApplicationKind::Job && progress.vertices.is_empty() {
+    if job.kind() != ApplicationKind::Job || !progress.vertices.is_empty() {
+        return;
+    }
+    if progress.failed > 0 {
         page.field("List", [format!("heddle tasks {} --failed", job.id)]);
         page.field("Rerun", [format!("heddle map --failed {} -- CMD...", job.id)]);
+    }
+    if is_cut_short {
+        page.field("Resume", [format!("the same heddle map, with --failed {} added", job.id)]);
     }
 }
 

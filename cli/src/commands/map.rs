@@ -45,9 +45,9 @@ pub struct Map {
     #[command(flatten)]
     source: Source,
     /// Only the items that failed in this earlier job, or in `last`. With that job's --array or
-    /// --each-line, all that did not succeed
+    /// --each-line, all that did not succeed. To resume a rerun, name each job, oldest first
     #[arg(long, value_name = "ID")]
-    failed: Option<Target>,
+    failed: Vec<Target>,
     /// Items end in a NUL byte, as from `find -print0`
     #[arg(short = '0', long, conflicts_with = "array")]
     null: bool,
@@ -83,19 +83,20 @@ impl Map {
     pub async fn execute(mut self, server: &Server) -> Result<ExitCode> {
         let options = v1::JobOptions { max_failures: self.max_failures, ..self.reuse.options() };
         let is_given = self.source.array.is_some() || self.source.each_line.is_some();
-        let items = (is_given || self.failed.is_none()).then(|| self.source.open(self.null));
-        let items = items.transpose()?;
+        let items = (is_given || self.failed.is_empty()).then(|| self.source.open(self.null));
+        let mut items = items.transpose()?;
         let (output_dir, files) = (self.work.output_dir(self.detach)?, self.work.inputs.per_task());
         let (mut request, uploads) = self.work.request(self.command, self.detach).await?;
         request.kind = Some(Kind::Job(options));
         let client = &Client::connect(server, Need::Everything).await?;
-        let items = match (self.failed, items) {
-            (Some(job), None) => Earlier::read(client, job).await?.failed(),
-            (Some(job), Some(all)) => {
-                Earlier::read(client, job).await?.rest_of(all, !files.is_empty())?
-            }
-            (None, items) => items.context("there are no items")?,
-        };
+        for job in self.failed {
+            let earlier = Earlier::read(client, job).await?;
+            items = Some(match items {
+                Some(all) => earlier.rest_of(all)?,
+                None => earlier.failed(),
+            });
+        }
+        let items = items.context("there are no items")?;
         let hints =
             request.spec.as_ref().map(|spec| Hints { spec, has_task_files: !files.is_empty() });
         let work = async |job: &str| {

@@ -43,7 +43,10 @@ pub async fn feed(
             let shown = || text::shorten(&String::from_utf8_lossy(&item), 100);
             match files.task(&item, true, &mut batch.uploads).await {
                 Ok(task) => batch.push(task).await?,
-                Err(error) => skip(format!("skipped '{}': {error:#}", shown())),
+                Err(error) => {
+                    skip(format!("skipped '{}': {error:#}", shown()));
+                    batch.push_skipped().await?;
+                }
             }
         }
         if groups.is_empty() && !groups.is_closed() {
@@ -107,6 +110,12 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// It keeps its index, so that a rerun can still match each task with its item.
+    async fn push_skipped(&mut self) -> Result<()> {
+        self.request.skipped.push(self.request.first_index + self.request.tasks.len() as u64);
+        self.push(v1::Task::default()).await
+    }
+
     pub async fn push_range(&mut self, range: v1::TaskRange) -> Result<()> {
         self.request.range = Some(range).filter(|range| range.count > 0);
         self.send().await
@@ -127,6 +136,7 @@ impl<'a> Batch<'a> {
         let ranged = request.range.take().map_or(0, |range| range.count);
         request.first_index += request.tasks.len() as u64 + ranged;
         request.tasks.clear();
+        request.skipped.clear();
         (self.uploads, self.bytes) = (Uploads::default(), 0);
         Ok(())
     }

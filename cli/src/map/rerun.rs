@@ -63,9 +63,8 @@ impl Earlier {
         Items::List(self.failed.into_values().collect())
     }
 
-    /// Those of the job's items that did not succeed. They are known by their places, which shift
-    /// if one was skipped, as it may have been if they `have_files`.
-    pub fn rest_of(self, all: Items, have_files: bool) -> Result<Items> {
+    /// Those of the job's items that did not succeed. They are known by their places.
+    pub fn rest_of(self, all: Items) -> Result<Items> {
         let v1::JobProgress { tasks, closed, .. } = self.progress;
         let (mut rest, mut count, mut is_same) = (Vec::new(), 0, true);
         all.each(|item, _| {
@@ -78,10 +77,15 @@ impl Earlier {
             ensure!(is_same, "its task {} had another", count - 1);
             let fits = if closed { count as u64 == tasks } else { count as u64 >= tasks };
             ensure!(fits, "it had {tasks}, and these are {count}");
-            ensure!(closed || !have_files, "it ended before all their files had been sent");
             Ok(Items::List(rest))
         };
-        check().with_context(|| format!("cannot match these items with those of {}", self.id))
+        check().with_context(|| {
+            format!(
+                "cannot match these items with those of {} (if that was itself a rerun, give \
+                 --failed for each job, oldest first)",
+                self.id
+            )
+        })
     }
 }
 
@@ -91,23 +95,22 @@ mod tests {
 
     #[test]
     fn the_rest_is_picked_only_from_the_list_that_the_job_had() {
-        let rest = |array: &str, closed, have_files| {
+        let rest = |array: &str, closed| {
             let earlier = Earlier {
                 progress: v1::JobProgress { tasks: 4, closed, ..Default::default() },
                 succeeded: vec![true, false, true],
                 failed: [(1, b"2".into())].into(),
                 ..Earlier::default()
             };
-            match earlier.rest_of(Items::Array(array.parse().unwrap()), have_files) {
+            match earlier.rest_of(Items::Array(array.parse().unwrap())) {
                 Ok(Items::List(items)) => String::from_utf8(items.concat()).ok(),
                 _ => None,
             }
         };
-        assert_eq!(rest("1-4", true, true).unwrap(), "24");
-        assert_eq!(rest("1-6", false, false).unwrap(), "2456");
+        assert_eq!(rest("1-4", true).unwrap(), "24");
+        assert_eq!(rest("1-6", false).unwrap(), "2456");
         for (array, closed) in [("0-3", true), ("1-5", true), ("1-3", false)] {
-            assert_eq!(rest(array, closed, false), None, "{array}");
+            assert_eq!(rest(array, closed), None, "{array}");
         }
-        assert_eq!(rest("1-6", false, true), None);
     }
 }

@@ -41,7 +41,11 @@ impl Pool {
     ) -> Result<Option<v1::AddTasksRequest>, TaskRefusal> {
         let settings = self.matcher.settings;
         let job = self.job(id).ok_or(TaskRefusal::Closed)?;
-        Ok(job.news(request, &settings)?.inspect(|news| job.add(news)))
+        Ok(job.news(request, &settings)?.inspect(|news| {
+            job.add(news);
+            let skipped = news.skipped.iter().filter(|&&index| index >= news.first_index);
+            skipped.for_each(|&index| _ = job.cancel(index));
+        }))
     }
 
     /// Whether whoever adds tasks to the job should be made to wait. A graph needs them all.

@@ -101,6 +101,22 @@ fn failures_are_retried_summed_up_and_rerun() {
     cluster.heddle("map --failed last --array 2-6 -- true").refuses("task 2 had another");
     cluster.heddle("map --failed last --array 1-5 -k -- echo {}").exits(0).prints("3\n4\n5\n");
 
+    // A list that never ended, with a file that is missing at first, is resumed twice.
+    let (files, names) = ("--file {} --slots 1 --max-failures 0 -k", "a\nb\nc\nd\n");
+    ["a", "c", "d"].iter().for_each(|name| cluster.share(name, name, 0o644));
+    let mut command = cluster.command(&format!("heddle map {files} -- grep a {{}}"));
+    let mut client = Process::spawn(command.stdin(std::process::Stdio::piped()));
+    let mut stdin = client.stdin();
+    stdin.write_all(names.as_bytes()).unwrap();
+    let first = client.finish();
+    first.exits(1).prints("a\n").mentions(&["skipped 'b'", "Resume"]);
+    let id = cluster.heddle("status last --json").json().0["application"].to_string();
+    cluster.share("b", "b", 0o644);
+    cluster.share("names", names, 0o644);
+    let resume = format!("map {files} --each-line names --failed {id}");
+    cluster.heddle(&format!("{resume} -- grep b {{}}")).exits(1).prints("b\n");
+    cluster.heddle(&format!("{resume} --failed last -- cat {{}}")).exits(0).prints("cd");
+
     let no_worker = cluster.heddle("map --array 1 --worker -- true");
     no_worker.exits(1).mentions(&["exited before it was ready"]);
     let babbler = cluster.heddle("map --array 1 --worker -- sh -c 'echo nonsense >&4; sleep 60'");
