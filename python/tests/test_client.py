@@ -36,7 +36,7 @@ def test_a_container_gets_its_files_and_gives_back_output_results_and_a_record(c
 
 
 def test_a_map_stages_each_item_and_brings_back_each_result(client, tmp_path):
-    contents = {f"in {size}": random.Random(size).randbytes(size) for size in (0, 9, 300_000)}
+    contents = {f"-in {size}": random.Random(size).randbytes(size) for size in (0, 9, 300_000)}
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
     command = ["sh", "-c", 'cat "$0" | tee same', "{}"]

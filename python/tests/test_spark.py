@@ -97,6 +97,11 @@ def test_the_example_survives_a_worker_killed_during_a_shuffle(client, example, 
     causes = {it["container"]: it["cause"] for it in application.records()}
     assert causes.pop(victim) == "external_signal"
     assert len(causes) == 5
+    # A reader must be able to run it on a small machine.
+    assert (
+        sum(it["settings"]["cpus"] for it in application.records() if it["container"] != victim)
+        <= 2
+    )
     assert set(causes.values()) == {"application_finished", "exited"}
     cache = json.loads(run("heddle", "cache", "list", "--json"))
     (spark,) = (entry for entry in cache if entry["url"].endswith("/spark.tar"))

@@ -73,14 +73,7 @@ impl Inputs {
         for (kind, Resource { source, name, options }) in resources {
             let has_pattern = options.pattern.is_some();
             let mut resource = describe(kind, name, options, self.visibility)?;
-            match source {
-                Source::Url(url) => resource.url = url.into(),
-                Source::Path(path) => {
-                    let upload = Upload::prepare(&path).await?;
-                    point_at(&upload, &mut resource);
-                    uploads.all.push(upload);
-                }
-            }
+            point_at(source, &mut resource, &mut uploads).await?;
             if let Some(caveat) = caveat(&resource, has_pattern) {
                 console::note(format_args!(
                     "'{}' {caveat}",
@@ -163,8 +156,19 @@ fn caveat(resource: &v1::LocalResource, has_pattern: bool) -> Option<String> {
     }
 }
 
-/// The node knows an archive's format by the name at the end of its URL.
-fn point_at(upload: &Upload, resource: &mut v1::LocalResource) {
+/// A path joins `uploads`. The node knows an archive's format by the name at the end of its URL.
+async fn point_at(
+    source: Source,
+    resource: &mut v1::LocalResource,
+    uploads: &mut Uploads,
+) -> Result<()> {
+    let upload = match source {
+        Source::Path(path) => Upload::prepare(&path).await?,
+        Source::Url(url) => {
+            resource.url = url.into();
+            return Ok(());
+        }
+    };
     let mut name = upload.content.path.file_name().unwrap_or_default().as_bytes();
     if upload.content.is_directory {
         name = b"directory.tar";
@@ -172,6 +176,8 @@ fn point_at(upload: &Upload, resource: &mut v1::LocalResource) {
         resource.pattern.clear();
     }
     resource.url = upload_url(&upload.header.sha256, percent_encode(name, ESCAPED));
+    uploads.all.push(upload);
+    Ok(())
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use heddle_proto::{
     v1::{self, ResourceType},
 };
 
-use super::{Options, Resource, Source, Upload, Uploads, Visibility, describe, own_name, point_at};
+use super::{Options, Resource, Source, Uploads, Visibility, describe, own_name, point_at};
 
 const SLOT: &[u8] = b"{}";
 /// How a URL's path spells it.
@@ -85,14 +85,7 @@ impl PerTask {
                 continue;
             }
             let mut resource = describe(ResourceType::File, name, options.clone(), self.1)?;
-            match source {
-                Source::Url(url) => resource.url = url.into(),
-                Source::Path(path) => {
-                    let upload = Upload::prepare(&path).await?;
-                    point_at(&upload, &mut resource);
-                    uploads.all.push(upload);
-                }
-            }
+            point_at(source, &mut resource, uploads).await?;
             task.local_resources.push(resource);
         }
         Ok(task)

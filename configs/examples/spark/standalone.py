@@ -39,16 +39,17 @@ class Role:
     command: str
 
 
+# With two workers, all of it fits on a machine that has two CPUs.
 DAEMON = "spark/bin/spark-class org.apache.spark.deploy.{} --port 0 --webui-port 0"
 MASTER = Role("384M", 0.25, DAEMON.format("master.Master"))
 WORKER = Role(
     "1G",
-    1,
+    0.5,
     DAEMON.format("worker.Worker")
     + ' --cores 1 --memory 512m --work-dir "$LOG_DIRS" "$0"',
 )
 DRIVER = Role(
-    "1G", 1, 'spark/bin/spark-submit --master "$0" "$HEDDLE_SECRETS/query.py"'
+    "1G", 0.5, 'spark/bin/spark-submit --master "$0" "$HEDDLE_SECRETS/query.py"'
 )
 
 

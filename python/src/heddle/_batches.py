@@ -58,11 +58,12 @@ class Batches:
     def _stage(self, task: tasks_pb2.Task, name: str, options: _options.Launch) -> None:
         source = os.fsdecode(task.item)
         name, path = _files.own_name(source) if name == ITEM else name, Path(source)
-        task.argument = os.fsencode(name)
+        # The command must not take a file for an option.
+        task.argument = os.fsencode("./" * name.startswith("-") + name)
         is_plain = not _files.is_url(source) and path.is_file()
         if is_plain and path.stat().st_size <= min(_MAX_INLINE, self._room):
             executable = bool(path.stat().st_mode & 0o111)
-            task.files.add(name=task.argument, data=path.read_bytes(), executable=executable)
+            task.files.add(name=os.fsencode(name), data=path.read_bytes(), executable=executable)
         else:
             resource = _files.resource(name, source, False, self._uploads)
             resource.visibility = _requests.visibility(options)
