@@ -9,7 +9,7 @@ use std::{
 
 use heddle_proto::{
     Cause, ContainerId, ExitStatus, Timestamp,
-    audit::{Decider, Record, Results},
+    audit::{Decider, LaunchFailure, Record, Results},
     daemon::Dir,
     text,
     v1::{self, deposit_request::Kind},
@@ -138,6 +138,11 @@ pub async fn record(
         drop(held.leases);
     }
     let store = async {
+        // Were the scheduler to hear of this first, it would spend the job's tries on this node.
+        if record.cause == Cause::DisksFailed || record.launch_failure == Some(LaunchFailure::Node)
+        {
+            node.health.check().await;
+        }
         // Until this works, as on a full disk, the journal stays and the resources stay booked.
         while let Err(error) = node.recorder.append(record.clone()).await {
             tracing::error!(%container, "cannot write its audit record, and will try again: {error}");

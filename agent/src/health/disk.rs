@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, ErrorKind},
+    path::Path,
     sync::{
         Arc,
         mpsc::{self, Receiver},
@@ -12,6 +13,7 @@ use std::{
 };
 
 use heddle_proto::{Bytes, daemon::Dir};
+use rustix::fs::StatVfsMountFlags;
 
 use super::policy::Reading;
 use crate::dirs::Disks;
@@ -64,6 +66,18 @@ fn read(dir: &Dir) -> Reading {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Reading::NoRoom,
         _ => Reading::Failed(format!("cannot be written to: {error}")),
     })
+}
+
+/// It takes little, so only a disk that would take nothing is at fault.
+pub fn fault_of_state(path: &Path) -> Option<String> {
+    let why = match rustix::fs::statvfs(path) {
+        Ok(disk) if disk.f_flag.contains(StatVfsMountFlags::RDONLY) => "is read-only".into(),
+        // Some file systems count no inodes.
+        Ok(disk) if disk.f_bavail > 0 && (disk.f_favail > 0 || disk.f_files == 0) => return None,
+        Ok(_) => "has no room for another file".into(),
+        Err(error) => format!("cannot be used: {error}"),
+    };
+    Some(format!("state_dir {why}"))
 }
 
 fn try_out(dir: &Dir) -> io::Result<Reading> {

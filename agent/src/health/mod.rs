@@ -6,7 +6,7 @@ mod policy;
 mod script;
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -33,22 +33,24 @@ pub struct Health {
     condition: Mutex<Condition>,
     report: watch::Sender<v1::Health>,
     doubt: Notify,
+    checked: Notify,
 }
 
 impl Health {
     /// Checks the directories once before it returns.
-    pub fn start(disks: Arc<Disks>, settings: &Settings) -> Arc<Self> {
+    pub fn start(disks: Arc<Disks>, state: PathBuf, settings: &Settings) -> Arc<Self> {
         let pool = |kind, dirs: &[Dir]| Pool::new(kind, dirs.iter().map(|dir| dir.path().into()));
         let (local, logs) = (pool("local", &disks.local), pool("log", &disks.logs));
         let health = Arc::new(Self {
             settings: settings.clone(),
-            condition: Mutex::new(Condition { local, logs, script: None }),
+            condition: Mutex::new(Condition { local, logs, state: None, script: None }),
             report: watch::Sender::default(),
             doubt: Notify::new(),
+            checked: Notify::new(),
         });
         let mut inspector = Inspector::new(disks);
-        health.observe(inspector.read());
-        tokio::spawn(Arc::clone(&health).watch_disks(inspector));
+        health.observe(inspector.read(), disk::fault_of_state(&state));
+        tokio::spawn(Arc::clone(&health).watch_disks(inspector, state.into()));
         if let Some(script) = settings.script.clone() {
             tokio::spawn(Arc::clone(&health).watch_script(script));
         }
@@ -79,13 +81,23 @@ impl Health {
         self.doubt.notify_one();
     }
 
-    async fn watch_disks(self: Arc<Self>, mut inspector: Inspector) {
+    /// The same, and returns once the report says what was found.
+    pub async fn check(&self) {
+        let checked = self.checked.notified();
+        self.check_soon();
+        checked.await;
+    }
+
+    async fn watch_disks(self: Arc<Self>, mut inspector: Inspector, state: Arc<Path>) {
         loop {
             let _ = timeout(self.settings.disk_interval.0, self.doubt.notified()).await;
-            let check = blocking(move || (inspector.read(), inspector));
-            let Ok((readings, same)) = check.await else { return };
+            let state = Arc::clone(&state);
+            let check =
+                blocking(move || (inspector.read(), disk::fault_of_state(&state), inspector));
+            let Ok((readings, fault, same)) = check.await else { return };
             inspector = same;
-            self.observe(readings);
+            self.observe(readings, fault);
+            self.checked.notify_waiters();
             sleep(REST).await;
         }
     }
@@ -99,9 +111,10 @@ impl Health {
         }
     }
 
-    fn observe(&self, readings: Vec<Reading>) {
+    fn observe(&self, readings: Vec<Reading>, state: Option<String>) {
         let mut readings = readings.into_iter();
         self.update(|condition| {
+            condition.state = state;
             condition.local.observe(&self.settings, &mut readings);
             condition.logs.observe(&self.settings, &mut readings);
         });

@@ -102,6 +102,8 @@ impl Pool {
 pub struct Condition {
     pub local: Pool,
     pub logs: Pool,
+    /// Why no container's journal could be written.
+    pub state: Option<String>,
     /// What the health script found wrong.
     pub script: Option<String>,
 }
@@ -116,9 +118,10 @@ impl Condition {
             format!("{first} {why}{}", others.collect::<String>())
         });
         let disks_suffice = self.local.suffices(settings) && self.logs.suffices(settings);
+        let others = self.script.iter().chain(&self.state).cloned();
         v1::Health {
-            unhealthy: self.script.is_some() || !disks_suffice,
-            report: self.script.clone().into_iter().chain(alike).collect::<Vec<_>>().join("; "),
+            unhealthy: self.script.is_some() || self.state.is_some() || !disks_suffice,
+            report: others.chain(alike).collect::<Vec<_>>().join("; "),
             leaving: false,
         }
     }
@@ -180,7 +183,8 @@ mod tests {
     fn the_report_names_the_directory_and_the_setting() {
         let report = |local: &[u64], script: Option<&str>| {
             let (local, logs) = (pool("local", local), pool("log", &[10]));
-            Condition { local, logs, script: script.map(String::from) }.report(&Settings::default())
+            Condition { local, logs, state: None, script: script.map(String::from) }
+                .report(&Settings::default())
         };
         assert_eq!(report(&[10], None), v1::Health::default());
         let laptop = report(&[91], None);

@@ -66,23 +66,26 @@ impl<'a> Link<'a> {
     }
 
     /// Tells the agent, and leaves the outcome in the journal in case it is not there to hear.
-    /// If the disk will not take it, we stay to repeat it until the agent removes the journal.
+    /// While the disk will not take it, we stay to repeat it, unless the agent removes the journal.
     pub fn deliver(mut self, outcome: Outcome, news: News, journal: &File) {
         let has_ends = !news.ends.is_empty();
+        let (ends, ended) =
+            (Entry::Ends(news.ends.clone()), Entry::Ended(Box::new(outcome.clone())));
+        let note_ends = || !has_ends || ends.append_to(journal).is_ok();
         // They must be on disk by the time that the record is.
-        let ends_noted = !has_ends || Entry::Ends(news.ends.clone()).append_to(journal).is_ok();
-        let reports = [Report::Tasks(news), Report::Ended(Box::new(outcome.clone()))];
+        let mut ends_noted = note_ends();
+        let reports = [Report::Tasks(news), Report::Ended(Box::new(outcome))];
         let reports = &reports[usize::from(!has_ends)..];
         self.accept();
         reports.iter().for_each(|report| self.send(report));
-        if ends_noted && Entry::Ended(Box::new(outcome)).append_to(journal).is_ok() {
-            return;
-        }
-        while journal.metadata().is_ok_and(|journal| journal.nlink() > 0) {
+        while !(ends_noted && ended.append_to(journal).is_ok())
+            && journal.metadata().is_ok_and(|journal| journal.nlink() > 0)
+        {
             let _ = poll(&mut [PollFd::new(self.listener.0.as_fd(), PollFlags::POLLIN)], 1000u16);
             if self.accept() {
                 reports.iter().for_each(|report| self.send(report));
             }
+            ends_noted = ends_noted || note_ends();
         }
     }
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod calls;
 mod fence;
+mod idle;
 mod link;
 mod metrics;
 mod relay;
@@ -92,7 +93,7 @@ pub fn run(
         let files = TenantFiles::new(executor.clone());
         let uplink = Uplink::new(&setup.uplink, &state);
         let depot = Depot::new(Arc::clone(&uplink));
-        let health = Health::start(Arc::clone(&disks), &config.health);
+        let health = Health::start(Arc::clone(&disks), state.at("."), &config.health);
         let cache = Cache::open(
             Arc::clone(&disks),
             config.localize(),
@@ -135,6 +136,7 @@ pub fn run(
         tracing::info!("node {} is up in {} mode, with {}", setup.name, setup.mode, setup.capacity);
         node.cache.start_upkeep();
         tokio::spawn(container::sweep(Arc::clone(&node)));
+        tokio::spawn(idle::shrink_when_idle(Arc::clone(&node.registry)));
         if let Some(listener) = &setup.uplink.relay {
             relay::start(listener, Arc::clone(&uplink), config.gateway)
                 .doing("serve the node's socket")?;

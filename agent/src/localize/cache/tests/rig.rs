@@ -150,7 +150,8 @@ pub fn damage(path: &Path, harm: impl FnOnce(&Path) -> std::io::Result<()>) {
 fn open(scratch: &Scratch, settings: &Settings) -> Arc<Cache> {
     let dirs = || vec![Dir::open(&scratch.at("local")).unwrap()];
     let disks = Arc::new(Disks { local: dirs(), logs: dirs() });
-    let health = Health::start(Arc::clone(&disks), &health::Settings::default());
+    let health =
+        Health::start(Arc::clone(&disks), std::env::temp_dir(), &health::Settings::default());
     let (ours, theirs) = Channel::pair().unwrap();
     std::thread::spawn(move || stand_in(&theirs));
     let files = TenantFiles::new(Executor::new(ours).unwrap());

@@ -18,9 +18,11 @@ pub fn cases() -> Vec<Case> {
         case!(a_bad_directory_leaves_service_and_returns).host_only(),
         case!(too_few_good_directories_make_the_node_unhealthy).host_only(),
         case!(a_launch_on_a_disk_that_just_failed_says_so).host_only(),
+        case!(a_full_state_dir_makes_the_node_unhealthy).host_only(),
         case!(a_health_script_can_make_the_node_unhealthy).host_only(),
         case!(a_job_that_fills_a_disk_costs_no_neighbour_its_record).host_only(),
         case!(a_keeper_that_a_full_disk_keeps_waiting_makes_no_second_record).host_only(),
+        case!(a_keeper_that_a_full_disk_keeps_waiting_leaves_when_there_is_room).host_only(),
         case!(logs_are_sent_though_a_full_disk_took_no_note_of_them).host_only(),
         case!(a_work_directory_can_be_limited).host_only(),
     ]
@@ -98,6 +100,20 @@ fn a_launch_on_a_disk_that_just_failed_says_so() {
     await_health(&cluster, "unhealthy", "read-only");
 }
 
+fn a_full_state_dir_makes_the_node_unhealthy() {
+    let (state, disks) = (Disk::of_mib(128), [Disk::of_mib(20)]);
+    let cluster = Cluster::unstarted(on(&disks, "health.disk_interval = '2s'"));
+    let (place, home) = (state.path().display(), cluster.home().display());
+    sh("/", &format!("mkdir -p {home} && ln -s {place} {home}/node-1"));
+    cluster.start_daemons();
+    wait::attempt(|| state.shrink_to_fit()).unwrap();
+    let job = cluster.heddle("map --detach --array 1-2 --mem 32M -- true").exits(0).out();
+    await_health(&cluster, "unhealthy", "state_dir has no room");
+    state.regain_size();
+    // The one node has not used up its tries meanwhile.
+    cluster.heddle(&format!("wait {job}")).exits(0);
+}
+
 fn a_health_script_can_make_the_node_unhealthy() {
     let cluster = Cluster::unstarted(setup(""));
     cluster.share("verdict", "", 0o644);
@@ -168,6 +184,23 @@ fn a_keeper_that_a_full_disk_keeps_waiting_makes_no_second_record() {
     job.finish().exited(7);
     cluster.assert_no_containers();
     assert_eq!(records(), 1);
+}
+
+fn a_keeper_that_a_full_disk_keeps_waiting_leaves_when_there_is_room() {
+    let (disk, logs) = (Disk::of_mib(128), [Disk::of_mib(20)]);
+    let cluster = Cluster::start(Setup { home: Some(disk.path().join("home")), ..on(&logs, "") });
+    let job = cluster.spawn("-- workload ready await=$SHARED/go emit-stderr=5000 exit=7").ready();
+    let pid = job.pid();
+    let keeper = host::parent(pid).unwrap();
+    let paused = ["scheduler", "agent"].map(|role| cluster.pause(role));
+    wait::attempt(|| disk.shrink_to_fit()).unwrap();
+    cluster.open_gate("go");
+    let is_asleep = || host::stat(keeper).unwrap().state == 'S';
+    wait::until("its keeper to wait", || host::stat(pid).is_none() && is_asleep());
+    disk.regain_size();
+    wait::until("its keeper to leave", || !host::is_alive(keeper));
+    drop(paused);
+    job.finish().exited(7);
 }
 
 fn logs_are_sent_though_a_full_disk_took_no_note_of_them() {
