@@ -136,9 +136,14 @@ impl Cluster {
 
     /// A node that has just joined has data of these applications, and of no others.
     pub(in crate::cluster) fn take_holding(&mut self, name: &NodeName, held: &[ApplicationId]) {
-        let absent = self.graph_jobs().filter(|job| !held.contains(&job.origin()));
-        for id in absent.map(|job| job.id).collect::<Vec<_>>() {
-            self.pool(id).into_iter().for_each(|pool| pool.outputs_gone(id, name));
+        let jobs = self.graph_jobs().map(|job| (job.id, held.contains(&job.origin())));
+        for (id, is_held) in jobs.collect::<Vec<_>>() {
+            if !is_held {
+                self.pool(id).into_iter().for_each(|pool| pool.outputs_gone(id, name));
+            } else if let Some(live) = self.applications.get_mut(&id) {
+                // Perhaps at an earlier scheduler's word.
+                live.holders.insert(name.clone());
+            }
         }
     }
 

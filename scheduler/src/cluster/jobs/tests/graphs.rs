@@ -81,6 +81,16 @@ fn partitions_are_lost_with_a_node_that_returns_empty_or_never() {
     assert_eq!(losses(&rig, job), 1);
 }
 
+#[test]
+fn partitions_from_before_a_restart_go_as_soon_as_their_job_succeeds() {
+    let (mut rig, job) = awaiting_consumer();
+    rig.restart();
+    rig.bench.report("n", Report::Holding(vec![job]));
+    assert_eq!(rig.run(), "ab");
+    assert_eq!(rig.bench.view(job).state(), ApplicationState::Finished);
+    assert!(rig.relieved.contains(&"n".into()), "{:?}", rig.relieved);
+}
+
 /// Each sees room for a consumer beside its producer, until it sees the other's grant.
 #[test]
 fn two_ramps_that_count_on_the_same_room_do_not_hand_it_back_for_ever() {

@@ -19,6 +19,8 @@ pub struct Rig {
     /// How many tasks each container has ended.
     pub containers: BTreeMap<ContainerId, u64>,
     pub launches: usize,
+    /// The nodes that were told to drop a job's partitions.
+    pub relieved: Vec<String>,
     /// The vertex of each task, in the order that they were handed out.
     pub started: String,
     pub assigns: Vec<v1::Assign>,
@@ -46,9 +48,17 @@ pub fn chain(kind: v1::EdgeKind, vertices: &[v1::Vertex]) -> v1::JobOptions {
 impl Rig {
     pub fn new(nodes: &[(&'static str, u64)]) -> Self {
         let bench = Bench::new("[reuse]\nqueue_ahead = '0s'");
-        let (busy, containers, launches, started, assigns) = Default::default();
-        let mut rig =
-            Self { bench, nodes: nodes.into(), busy, containers, launches, started, assigns };
+        let (busy, containers, launches, relieved, started, assigns) = Default::default();
+        let mut rig = Self {
+            bench,
+            nodes: nodes.into(),
+            busy,
+            containers,
+            launches,
+            relieved,
+            started,
+            assigns,
+        };
         rig.join();
         rig
     }
@@ -127,6 +137,7 @@ impl Rig {
                     self.containers.remove(&id);
                     self.bench.end(ended(id, node.as_str(), stop.cause.parse().unwrap()));
                 }
+                (node, Order::Ended(_)) => self.relieved.push(node.to_string()),
                 _ => {}
             }
         }
