@@ -136,7 +136,7 @@ impl<'a> Inquest<'a> {
                 return is_over(&self.complaints);
             }
             if waited > Duration::from_secs(10) {
-                self.complaints.iter().take(3).for_each(|it| eprintln!("still: {it:.300}"));
+                self.complaints.iter().take(3).for_each(|it| eprintln!("still: {it:.1500}"));
             }
             sleep(Duration::from_millis(200) + waited / 4);
         }

@@ -13,6 +13,7 @@ use heddle_tests::{Cluster, Json, Network, Setup, host, wait};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
+use tempfile::TempDir;
 
 /// Machines' numbers. Machine 0 has the switch and etcd.
 pub const SCHEDULERS: [u32; 2] = [1, 2];
@@ -56,6 +57,8 @@ pub struct Rig {
     pub state: BTreeMap<u32, Disk>,
     /// By node: work directories, the cache and logs.
     pub data: BTreeMap<u32, Disk>,
+    /// The host's own disk may take longer than a lease to sync.
+    _etcd_disk: Disk,
 }
 
 impl Deref for Rig {
@@ -71,10 +74,13 @@ impl Rig {
         let disk = |machine| (machine, Disk::of_mib(DISK_MIB));
         let (state, data) = ((0..=5).map(disk).collect(), NODES.map(disk).into());
         let network = Network::new(5);
-        let etcd = Mutex::new(network.machine(0).enter(|| Etcd::start_at(Network::HEAD)));
+        let etcd_disk = Disk::of_mib(DISK_MIB);
+        let dir = TempDir::new_in(etcd_disk.path()).unwrap();
+        let etcd = Mutex::new(network.machine(0).enter(|| Etcd::start_at(Network::HEAD, dir)));
         let (cluster, (daemons, started)) =
             (Cluster::unstarted(Setup::default()), Default::default());
-        let rig = Self { daemons, started, etcd, network, cluster, state, data };
+        let rig =
+            Self { daemons, started, etcd, network, cluster, state, data, _etcd_disk: etcd_disk };
         rig.found();
         rig.join();
         rig

@@ -137,7 +137,8 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
         ("memory_limit", Work::Runaway, -104) => has_run,
         ("user_request", Work::Killed, -106) => true,
         ("released", work, _) => work.tasks() > 0,
-        ("preempted", Work::Graph(_), _) => true,
+        // A consumer makes way for a producer that must run again.
+        ("master_request", Work::Graph(_), -105) => job.is_exposed,
         ("external_signal", ..) => {
             lost_keeper() && record.sender.as_ref().is_none_or(|it| it.pid == std::process::id())
         }
