@@ -156,9 +156,9 @@ impl ResourceManager {
         };
         let queue = &mut self.tree.queues[self.tree.accounts[id].queue];
         (queue.guarantee, queue.ceiling, queue.reach) = (guarantee, ceiling, reach);
-        for child in self.tree[id].children.clone() {
-            self.apportion_below(child, guarantee, reach);
-        }
+        let children = std::mem::take(&mut self.tree[id].children);
+        children.iter().for_each(|&child| self.apportion_below(child, guarantee, reach));
+        self.tree[id].children = children;
     }
 }
 

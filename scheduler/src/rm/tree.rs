@@ -137,9 +137,9 @@ impl Tree {
 
     /// After a change that bears on every rank and limit.
     pub fn relist_all(&mut self, id: AccountId) {
-        for child in self[id].children.clone() {
-            self.relist_all(child);
-        }
+        let children = std::mem::take(&mut self[id].children);
+        children.iter().for_each(|&child| self.relist_all(child));
+        self[id].children = children;
         self[id].barred = 0;
         self.relist(id);
     }
