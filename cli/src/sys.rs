@@ -1,4 +1,4 @@
-//! The two things that the command line needs `unsafe` for.
+//! What the command line needs `unsafe` for.
 #![allow(unsafe_code)]
 
 use std::{io, mem, os::unix::process::CommandExt, process::Command, ptr};
@@ -22,6 +22,16 @@ pub fn detach(command: &mut Command) -> &mut Command {
     };
     // SAFETY: `reset` makes only async-signal-safe calls, and allocates nothing.
     unsafe { command.pre_exec(reset) }
+}
+
+/// glibc gives threads up to eight heaps for each CPU, and each heap keeps the most that it ever
+/// held. A daemon would grow for as long as its work found new threads.
+pub fn share_heaps() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes plain numbers, and no other thread has been started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
 }
 
 /// Whether we were started as by `nohup`.

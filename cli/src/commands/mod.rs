@@ -182,6 +182,7 @@ impl Daemon {
     fn begin(self, kind: Kind) -> Result<Source> {
         // Started through /proc/self/exe, it would be listed as `exe`.
         rustix::thread::set_name(c"heddle")?;
+        crate::sys::share_heaps();
         logging::install(self.log_limit);
         Ok(Source::new(kind, self.config))
     }
