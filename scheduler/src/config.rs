@@ -219,4 +219,13 @@ mod tests {
         }
         assert_eq!(keys(&example), keys(&toml::Table::try_from(Config::default()).unwrap()));
     }
+
+    #[test]
+    fn a_word_may_be_in_any_case() {
+        let read = |order, calculator| {
+            let settings = format!("queues.a.order = '{order}'\nsizes.calculator = '{calculator}'");
+            toml::from_str::<Config>(&settings).unwrap()
+        };
+        assert_eq!(read("FIFO", "Memory"), read("fifo", "memory"));
+    }
 }
