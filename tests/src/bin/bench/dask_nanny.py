@@ -32,7 +32,9 @@ def main(limit_mib: int, bound_mib: int, trials: int) -> None:
     dask.config.set({"distributed.scheduler.allowed-failures": 0})
     meter, sizes = Path("meter").absolute(), []
     shape = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": limit_mib * MIB}
-    with distributed.Client(**shape, host="127.0.0.1", silence_logs="CRITICAL") as client:
+    with distributed.Client(
+        **shape, host="127.0.0.1", silence_logs="CRITICAL"
+    ) as client:
         for _ in range(trials):
             meter.write_bytes(b"")
             error = client.submit(allocate, bound_mib, meter, pure=False).exception()
