@@ -55,7 +55,8 @@ fn main() -> ExitCode {
     let options = Options::parse();
     umask(Mode::from_bits_truncate(0o022));
     let _stage = Stage::set();
-    let rig = Rig::start();
+    // Several snapshots among the faults, however long the run.
+    let rig = Rig::start(256 + options.tasks / 32);
     client::provide(&rig);
     let round = Round::new(&rig, options.seed);
     let verdicts = round.supervise(|| play(&round, &options));

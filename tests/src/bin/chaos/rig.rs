@@ -28,7 +28,6 @@ const DISK_MIB: u64 = 2048;
 const TIMEOUTS: &str = "node_timeout = '2s'\nnode_patience = '4s'\nlease = '4s'";
 const SCHEDULER: &str =
     "quarantine.duration = '2s'\nreuse.resume_window = '1s'\ndepot.reserve = '1M'";
-const FAILOVER: &str = "lease = '2s'\nsnapshot_after = '16M'";
 const NODE: &str = "health.disk_interval = '500ms'\nshuffle.patience = '2s'";
 
 pub fn name(machine: u32) -> String {
@@ -70,7 +69,8 @@ impl Deref for Rig {
 }
 
 impl Rig {
-    pub fn start() -> Self {
+    /// A snapshot is made whenever the journal has grown by `snapshot_kib`.
+    pub fn start(snapshot_kib: u64) -> Self {
         let disk = |machine| (machine, Disk::of_mib(DISK_MIB));
         let (state, data) = ((0..=5).map(disk).collect(), NODES.map(disk).into());
         let network = Network::new(5);
@@ -81,15 +81,16 @@ impl Rig {
             (Cluster::unstarted(Setup::default()), Default::default());
         let rig =
             Self { daemons, started, etcd, network, cluster, state, data, _etcd_disk: etcd_disk };
-        rig.found();
+        rig.found(snapshot_kib);
         rig.join();
         rig
     }
 
-    fn found(&self) {
+    fn found(&self, snapshot_kib: u64) {
         let (depot, etcd) = (self.state_dir(0), lock(&self.etcd).settings());
+        let failover = format!("lease = '2s'\nsnapshot_after = '{snapshot_kib}K'");
         let settings = format!(
-            "{TIMEOUTS}\n{SCHEDULER}\ndepot.shared_dir = {depot:?}\n[failover]\n{etcd}\n{FAILOVER}"
+            "{TIMEOUTS}\n{SCHEDULER}\ndepot.shared_dir = {depot:?}\n[failover]\n{etcd}\n{failover}"
         );
         for machine in SCHEDULERS {
             fs::create_dir(self.state_dir(machine)).unwrap();

@@ -120,8 +120,7 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
     let meanwhile =
         |kinds: &[Kind]| struck(&|it| kinds.contains(&it.kind) && it.healed + LAG >= allocated);
     let filled = || meanwhile(&[Kind::FillData, Kind::Fill(Daemon::Agent)]);
-    // Damage stays until it is noticed.
-    let damaged = || struck(&|it| it.kind == Kind::DamageCache);
+    let damaged = || meanwhile(&[Kind::DamageCache]);
     let lost_keeper = || {
         struck(&|it| {
             it.kind == Kind::Kill(Daemon::Keeper)
@@ -132,7 +131,8 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
         ("exited", Work::Exit(code), status) => status == code && has_run,
         ("exited", Work::Attached(_) | Work::Near | Work::Files, 0) => has_run,
         ("exited", Work::Files, BAD_FILE) => damaged() || filled(),
-        ("exited", Work::Files, BAD_ARCHIVE) => damaged(),
+        // A launch looks only at the top of an archive.
+        ("exited", Work::Files, BAD_ARCHIVE) => struck(&|it| it.kind == Kind::DamageCache),
         ("exited", Work::Graph(_), _) => filled(),
         ("memory_limit", Work::Runaway, -104) => has_run,
         ("user_request", Work::Killed, -106) => true,
@@ -143,7 +143,7 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
             lost_keeper() && record.sender.as_ref().is_none_or(|it| it.pid == std::process::id())
         }
         ("disks_failed" | "launch_failed", ..) => filled(),
-        ("localization_failed", ..) => filled() || meanwhile(&[Kind::DamageCache]),
+        ("localization_failed", ..) => filled() || damaged(),
         // A slow machine is enough to make a node or a client miss its time.
         ("node_lost", ..) | ("application_finished", Work::Attached(_), _) => job.is_exposed,
         ("application_finished", work, _) => work.tasks() > 0,
