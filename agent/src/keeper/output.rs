@@ -108,6 +108,12 @@ impl Output {
         lock(&self.sink.store).ranges.clone()
     }
 
+    /// How much of that the disk did not take.
+    pub fn lost_of_task(&self) -> Bytes {
+        let [now, before] = *lock(&self.sink.sizes);
+        now.lost_bytes.saturating_sub(before.lost_bytes)
+    }
+
     /// Stores what is left in the pipes. Returns the final size and the tail of stderr.
     pub fn finish(self) -> (OutputSize, String) {
         if let Some((bell, pump)) = self.pump {

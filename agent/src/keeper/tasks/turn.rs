@@ -207,20 +207,25 @@ impl Series<'_> {
             Collected::TooLarge => rest.globs = job.globs(task),
             Collected::None => {}
         }
-        let mut fault = None;
+        let (mut fault, lost) = (None, ward.output.lost_of_task());
+        // Whoever reads a job's output must not take a part of it for the whole.
+        if lost > Bytes(0) && !std::mem::replace(&mut end.failed, true) {
+            let rule = format!("{lost} of its output could not be stored on its node");
+            fault = Some(failure(Decider::Agent, rule));
+        }
         if let Some(consignment) = job.consignment(task).filter(|_| !end.failed) {
             match self.premises.seal(&consignment) {
                 Ok(Sealed::Stored(size)) => end.output_bytes = size.0,
                 Ok(Sealed::TooLarge) => rest.partitions = Some(consignment),
-                Err(reason) => (end.failed, fault) = (true, Some(reason)),
+                Err(reason) => (end.failed, fault) = (true, Some(partitions_lost(&reason))),
             }
         }
         let is_bulk = !rest.globs.is_empty() || rest.partitions.is_some();
         if is_bulk {
             (*stage, *bulk) = (Stage::Depositing, Some(rest));
         }
-        if let Some(reason) = fault {
-            self.fail(ward, partitions_lost(&reason));
+        if let Some(decision) = fault {
+            self.fail(ward, decision);
         }
         // The agent's kill may be on its way, and must not meet the next task.
         let over_virtual = self.terms.virtual_limit.is_some_and(|it| ward.gauge.widest > it);

@@ -23,6 +23,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_job_that_fills_a_disk_costs_no_neighbour_its_record).host_only(),
         case!(a_keeper_that_a_full_disk_keeps_waiting_makes_no_second_record).host_only(),
         case!(a_keeper_that_a_full_disk_keeps_waiting_leaves_when_there_is_room).host_only(),
+        case!(a_task_whose_output_a_full_disk_has_lost_fails).host_only(),
         case!(logs_are_sent_though_a_full_disk_took_no_note_of_them).host_only(),
         case!(a_work_directory_can_be_limited).host_only(),
     ]
@@ -201,6 +202,18 @@ fn a_keeper_that_a_full_disk_keeps_waiting_leaves_when_there_is_room() {
     wait::until("its keeper to leave", || !host::is_alive(keeper));
     drop(paused);
     job.finish().exited(7);
+}
+
+fn a_task_whose_output_a_full_disk_has_lost_fails() {
+    let disk = Disk::of_mib(20);
+    let cluster = Cluster::start(setup(&format!("log_dirs = [{:?}]", disk.path().join("logs"))));
+    let script = "touch $SHARED/begun; workload await=$SHARED/go emit=100000";
+    let map = format!("map --detach --array 1-1 --retries 0 --mem 32M -- sh -c '{script}'");
+    let job = cluster.heddle(&map).exits(0).out();
+    wait::until("its task", || cluster.shared("begun").exists());
+    wait::attempt(|| disk.shrink_to_fit()).unwrap();
+    cluster.open_gate("go");
+    cluster.heddle(&format!("wait {job}")).exits(1).mentions(&["could not be stored"]);
 }
 
 fn logs_are_sent_though_a_full_disk_took_no_note_of_them() {
