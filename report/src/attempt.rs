@@ -59,7 +59,8 @@ impl<'a> Attempt<'a> {
             exit_status: (succeeded || !result.cause.is_empty()).then_some(result.exit_status),
             started: seen.map(|end| Timestamp(end.started_micros)),
             ended: seen.map(|end| Timestamp(end.ended_micros)),
-            peak_bytes: seen.map(|end| Bytes(end.peak_bytes)),
+            // The kernel does not count the first few pages, and sampling can miss a task.
+            peak_bytes: seen.map(|end| Bytes(end.peak_bytes)).filter(|peak| peak.0 > 0),
             cpu_micros: seen.map(|end| end.cpu_micros),
             left: seen.and_then(|end| given(&end.left)),
         }
@@ -92,8 +93,7 @@ impl<'a> Attempt<'a> {
             self.outcome.clone(),
             known(self.ended.zip(self.started).map(|(end, start)| elapsed(end.since(start)))),
             known(self.cpu_micros.map(|micros| elapsed(Duration::from_micros(micros)))),
-            // The kernel does not count the first few pages, and sampling can miss a task.
-            known(self.peak_bytes.filter(|peak| peak.0 > 0).map(|peak| peak.to_string())),
+            known(self.peak_bytes.map(|peak| peak.to_string())),
             known(self.container.map(String::from)),
             notes.into_iter().flatten().collect::<Vec<_>>().join(" "),
         ]

@@ -60,6 +60,17 @@ pub fn score(progress: &v1::JobProgress) -> String {
     format!("{succeeded} of {} succeeded{rest}", count(tasks, "task", "tasks"))
 }
 
+/// From 0 to 1.
+pub fn progress(application: &v1::Application) -> f64 {
+    match &application.job {
+        _ if application.ended_micros > 0 => 1.0,
+        Some(job) if job.tasks > 0 => {
+            (job.succeeded + job.failed + job.cancelled) as f64 / job.tasks as f64
+        }
+        _ => application.progress,
+    }
+}
+
 /// What a progress bar should add.
 pub fn hold_up(job: &v1::Application) -> String {
     match &job.job {
@@ -96,10 +107,12 @@ fn add_failures(page: &mut Page, job: &v1::Application, progress: &v1::JobProgre
     }
     if progress.failed > 0 {
         page.field("List", [format!("heddle tasks {} --failed", job.id)]);
-        page.field("Rerun", [format!("heddle map --failed {} -- CMD...", job.id)]);
     }
     if is_cut_short {
-        page.field("Resume", [format!("the same heddle map, with --failed {} added", job.id)]);
+        let again = format!("the same heddle map, with --failed {} added", job.id);
+        page.field("Resume", [again, "and with `--each-line -`, if its items are piped in".into()]);
+    } else if progress.failed > 0 {
+        page.field("Rerun", [format!("heddle map --failed {} -- CMD...", job.id)]);
     }
 }
 

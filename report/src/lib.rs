@@ -24,7 +24,7 @@ pub use attempt::{Attempt, is_final};
 pub use ended::{closing, why};
 pub use evidence::{cpu_time, lifetime, lineage, memory_kinds};
 pub use groups::Groups;
-pub use job::{JobSummary, hold_up, job_closing, score};
+pub use job::{JobSummary, hold_up, job_closing, progress, score};
 pub use live::{health, live_container, localization, standing, status, stuck, weakness};
 pub use page::Page;
 pub use results::{fetched, missing_results, stored};

@@ -209,7 +209,7 @@ fn explain(program: &Program, tried: &[CString], errors: &[Errno], tenant: &Tena
             (NotFound, "there is no such file in the container's private /tmp: --cwd with its folder brings that in".into())
         }
         Errno::ENOENT | Errno::ENOTDIR => (NotFound, "there is no such file".into()),
-        Errno::ENOEXEC => (NotExecutable, "it is not a program for this machine, and has no #! line".into()),
+        Errno::ENOEXEC => (NotExecutable, "it is not a program for this machine, and has no #! line at its very start, where not even a BOM may stand".into()),
         Errno::EACCES if path.is_dir() => (NotExecutable, "it is a directory".into()),
         Errno::EACCES if path.exists() => (NotExecutable, format!("user '{}' has no permission to execute it", tenant.name)),
         errno => (NotExecutable, tenant.obstacle(path, &errno.into())),

@@ -91,10 +91,18 @@ impl Map {
         let client = &Client::connect(server, Need::Everything).await?;
         for job in self.failed {
             let earlier = Earlier::read(client, job).await?;
+            let left = output_dir.as_ref().filter(|_| earlier.was_cut_short()).map(|dir| {
+                let (id, dir) = (&earlier.id, dir.display());
+                format!(
+                    "if the client of {id} died, results that it never saved are waiting for \
+                     `heddle fetch {id} --output-dir {dir}`"
+                )
+            });
             items = Some(match items {
                 Some(all) => earlier.rest_of(all)?,
-                None => earlier.failed(),
+                None => earlier.failed()?,
             });
+            left.into_iter().for_each(console::note);
         }
         let items = items.context("there are no items")?;
         let hints =

@@ -156,7 +156,7 @@ impl<'a> Row<'a> {
                 .collect(),
             kind: report::lower_case(job.kind().as_str_name()),
             priority: job.priority,
-            progress: job.progress,
+            progress: heddle_report::progress(job),
             final_status: (job.ended_micros > 0)
                 .then(|| report::lower_case(job.final_status().as_str_name())),
             diagnostics: given(&job.diagnostics),

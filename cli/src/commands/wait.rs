@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use heddle_proto::v1::ApplicationKind;
 
 use crate::{
@@ -37,6 +37,9 @@ impl Wait {
                 ended = self.follower.follow(&client, &job, None, None) => ended,
                 never = client.keep_local_nodes_up() => never,
             },
+            _ if self.follower.json => {
+                bail!("--json is for a job of tasks: see `heddle why {} --json`", self.id)
+            }
             Some((ApplicationKind::Master | ApplicationKind::Session, id)) => {
                 stream::await_attempts(&client, &id, None).await
             }

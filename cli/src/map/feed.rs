@@ -7,7 +7,7 @@ use heddle_proto::{text, v1};
 use prost::Message;
 use tokio::sync::mpsc;
 
-use super::Items;
+use super::{Fingerprint, Items};
 use crate::{
     client::Client,
     console,
@@ -40,6 +40,7 @@ pub async fn feed(
     };
     while let Some(group) = groups.recv().await {
         for item in group.map_err(|error| skip(format!("{error:#}"))).unwrap_or_default() {
+            batch.items.get_or_insert_default().add(&item);
             let shown = || text::shorten(&String::from_utf8_lossy(&item), 100);
             match files.task(&item, true, &mut batch.uploads).await {
                 Ok(task) => batch.push(task).await?,
@@ -88,6 +89,7 @@ pub struct Batch<'a> {
     client: &'a Client,
     request: v1::AddTasksRequest,
     pub uploads: Uploads,
+    items: Option<Fingerprint>,
     bytes: usize,
     /// With those that have been sent.
     pub all_bytes: usize,
@@ -96,7 +98,7 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub fn new(client: &'a Client, job: &str) -> Self {
         let request = v1::AddTasksRequest { target: job.into(), ..Default::default() };
-        Self { client, request, uploads: Uploads::default(), bytes: 0, all_bytes: 0 }
+        Self { client, request, uploads: Uploads::default(), items: None, bytes: 0, all_bytes: 0 }
     }
 
     pub async fn push(&mut self, task: v1::Task) -> Result<()> {
@@ -131,6 +133,7 @@ impl<'a> Batch<'a> {
         if request.tasks.is_empty() && request.range.is_none() && !request.close {
             return Ok(());
         }
+        request.items_digest = self.items.as_ref().map_or(0, Fingerprint::so_far);
         let add = async || client.call(async |stub| stub.add_tasks(request.clone()).await).await;
         uploads.provide(client, add, |answer| &answer.missing_uploads).await?;
         let ranged = request.range.take().map_or(0, |range| range.count);

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use heddle_proto::{Bytes, v1::TaskRange};
+use sha2::{Digest, Sha256};
 
 use crate::console;
 
@@ -19,6 +20,22 @@ pub enum Items {
     /// What it is called, what ends each item, and the bytes.
     Stream(String, u8, Box<dyn Read + Send>),
     List(Vec<Vec<u8>>),
+}
+
+/// Tells lists apart, even by their order alone.
+#[derive(Default)]
+pub struct Fingerprint(Sha256);
+
+impl Fingerprint {
+    pub fn add(&mut self, item: &[u8]) {
+        // No item holds a NUL.
+        self.0.update(item);
+        self.0.update([0]);
+    }
+
+    pub fn so_far(&self) -> u64 {
+        u64::from_le_bytes(*self.0.clone().finalize().first_chunk().expect("it has 32 bytes"))
+    }
 }
 
 /// `1-100`, `0-90:10` or `1,3,5-8`. A leading zero, as in `001-100`, pads the rest to that width.
@@ -92,9 +109,10 @@ fn split(
             break;
         }
         let mut item = line.strip_suffix(&[separator]).unwrap_or(&line);
-        if number == 1 {
-            let is_utf16 = item.starts_with(b"\xff\xfe") || item.starts_with(b"\xfe\xff");
-            ensure!(!is_utf16, "{name} is in UTF-16: save it as UTF-8");
+        let is_utf16 = item.starts_with(b"\xff\xfe") || item.starts_with(b"\xfe\xff");
+        ensure!(number > 1 || !is_utf16, "{name} is in UTF-16: save it as UTF-8");
+        // Lists that were joined have a mark wherever one began.
+        if number == 1 || separator == b'\n' {
             item = item.strip_prefix("\u{feff}".as_bytes()).unwrap_or(item);
         }
         if separator == b'\n' {
@@ -174,7 +192,7 @@ mod tests {
         fn a_list_reads_the_same_however_it_was_saved(
             items in prop::collection::vec(" ?[aé日'$ ]{0,4}[b-d] ?", 0..8),
             start in "\u{feff}?",
-            end in "(\r?\n[ \t]?){0,2}\r?\n",
+            end in "(\r?\n[ \t]?){0,2}\r?\n\u{feff}?",
             is_ended: bool,
         ) {
             let text = start + &items.join(&end) + if is_ended { &end } else { "" };

@@ -5,5 +5,6 @@ mod items;
 mod rerun;
 
 pub use feed::{Batch, feed, has_ended};
+use items::Fingerprint;
 pub use items::{Array, Items};
 pub use rerun::Earlier;

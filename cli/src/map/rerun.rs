@@ -6,17 +6,16 @@ use anyhow::{Context, Result, ensure};
 use heddle_proto::v1::{self, TaskOutcome};
 use heddle_report::dag::Graph;
 
-use super::Items;
+use super::{Fingerprint, Items};
 use crate::{
     client::{Client, Target, TaskResults},
-    console,
     report::Attempt,
 };
 
 /// What became of an ended job's tasks. Of their items, the scheduler keeps only those that failed.
 #[derive(Default)]
 pub struct Earlier {
-    id: String,
+    pub id: String,
     progress: v1::JobProgress,
     /// By index.
     succeeded: Vec<bool>,
@@ -52,23 +51,30 @@ impl Earlier {
         }
     }
 
-    pub fn failed(self) -> Items {
-        if self.progress.cancelled > 0 || !self.progress.closed {
-            console::note(format_args!(
-                "{} was cut short: to include what it did not finish, give its --array or \
-                 --each-line too",
-                self.id
-            ));
-        }
-        Items::List(self.failed.into_values().collect())
+    pub fn was_cut_short(&self) -> bool {
+        self.progress.cancelled > 0 || !self.progress.closed
+    }
+
+    pub fn failed(self) -> Result<Items> {
+        ensure!(
+            !self.was_cut_short(),
+            "{} was cut short, so its items are needed again: give its --array or --each-line too, \
+             or `--each-line -` for a list that is piped in",
+            self.id
+        );
+        Ok(Items::List(self.failed.into_values().collect()))
     }
 
     /// Those of the job's items that did not succeed. They are known by their places.
     pub fn rest_of(self, all: Items) -> Result<Items> {
-        let v1::JobProgress { tasks, closed, .. } = self.progress;
+        let v1::JobProgress { tasks, closed, items_digest, .. } = self.progress;
+        let mut known = Fingerprint::default();
         let (mut rest, mut count, mut is_same) = (Vec::new(), 0, true);
         all.each(|item, _| {
             is_same = self.failed.get(&count).is_none_or(|failed| *failed == item);
+            if (count as u64) < tasks {
+                known.add(&item);
+            }
             rest.extend((self.succeeded.get(count) != Some(&true)).then_some(item));
             count += 1;
             is_same
@@ -77,6 +83,9 @@ impl Earlier {
             ensure!(is_same, "its task {} had another", count - 1);
             let fits = if closed { count as u64 == tasks } else { count as u64 >= tasks };
             ensure!(fits, "it had {tasks}, and these are {count}");
+            // A plain range has no digest.
+            let agrees = [0, known.so_far()].contains(&items_digest);
+            ensure!(agrees, "it had other items, or had them in another order");
             Ok(Items::List(rest))
         };
         check().with_context(|| {

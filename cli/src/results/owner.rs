@@ -19,7 +19,7 @@ pub fn hand_over(path: &Path) {
 /// Like `create_dir_all`. Folders that were there keep their owners.
 pub fn make_folders(dir: &Path) -> io::Result<()> {
     let missing: Vec<_> = dir.ancestors().take_while(|it| it.symlink_metadata().is_err()).collect();
-    fs::create_dir_all(dir)?;
-    missing.into_iter().for_each(hand_over);
-    Ok(())
+    // After `..`, a path that seemed missing may lead to something old.
+    missing.into_iter().rev().filter(|it| fs::create_dir(it).is_ok()).for_each(hand_over);
+    fs::create_dir_all(dir)
 }

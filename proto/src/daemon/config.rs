@@ -44,7 +44,8 @@ pub fn read(path: &Path) -> Result<String, ConfigError> {
     if file.limit() == 0 {
         return Err(ConfigError::TooLarge(path.into()));
     }
-    text.map_err(|error| match error.kind() {
+    // The parser would keep a CR inside a string of several lines.
+    text.map(|text| text.replace("\r\n", "\n")).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => ConfigError::Encoded(path.into()),
         _ => unreadable(error),
     })
@@ -185,7 +186,7 @@ fn drop_ins(file: &Path) -> Result<Vec<PathBuf>, ConfigError> {
     // Editors leave hidden files behind.
     paths.retain(|path| {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        name.ends_with(b".toml") && !name.starts_with(b".")
+        name.to_ascii_lowercase().ends_with(b".toml") && !name.starts_with(b".")
     });
     paths.sort();
     if paths.len() > MAX_DROP_INS { Err(ConfigError::TooMany(dir)) } else { Ok(paths) }

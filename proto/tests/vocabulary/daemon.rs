@@ -202,3 +202,10 @@ fn a_socket_is_reached_however_deep_it_lies() {
     let _listener = UnixListener::bind(&reach).unwrap();
     assert!(deep.join("socket").exists() && UnixStream::connect(&reach).is_ok());
 }
+
+#[test]
+fn a_string_of_several_lines_keeps_no_carriage_return() {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, "script = '''\r\na\r\nb'''\r\n").unwrap();
+    assert_eq!(config::load::<toml::Table>(file.path()).unwrap()["script"], "a\nb".into());
+}

@@ -101,7 +101,7 @@ fn describe(it: &v1::Application, queues: &[v1::Queue], origin: &str) -> Value {
         "queue": it.queue,
         "state": state(it),
         "finalStatus": final_status(it),
-        "progress": 100.0 * progress(it),
+        "progress": 100.0 * heddle_report::progress(it),
         "diagnostics": diagnostics(it),
         "trackingUI": if has_ended { "History" } else { "ApplicationMaster" },
         "trackingUrl": origin.to_owned() + &application_page(&it.id),
@@ -125,16 +125,6 @@ fn describe(it: &v1::Application, queues: &[v1::Queue], origin: &str) -> Value {
 }
 
 /// From 0 to 1. In YARN, whatever has ended has come all the way.
-fn progress(application: &v1::Application) -> f64 {
-    match &application.job {
-        _ if application.ended_micros > 0 => 1.0,
-        Some(job) if job.tasks > 0 => {
-            (job.succeeded + job.failed + job.cancelled) as f64 / job.tasks as f64
-        }
-        _ => application.progress,
-    }
-}
-
 /// Empty while all is well.
 fn diagnostics(application: &v1::Application) -> String {
     let is_well = application.state() == ApplicationState::Running

@@ -45,6 +45,7 @@ impl Job {
     pub fn add(&mut self, request: &v1::AddTasksRequest) {
         self.backlog.add(&request.tasks, request.range);
         self.progress.closed |= request.close;
+        self.progress.items_digest = request.items_digest;
         if !self.is_graph() {
             let (vertex, added) = (&mut self.vertices[0], self.backlog.added);
             let new = std::mem::replace(&mut vertex.tasks.end, added)..added;

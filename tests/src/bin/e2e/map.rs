@@ -98,6 +98,7 @@ fn failures_are_retried_summed_up_and_rerun() {
 
     let cut_short = "map --array 1-5 --slots 1 --max-failures 0 -- test {} -lt 3";
     cluster.heddle(cut_short).exits(1).mentions(&["1 failed, 2 did not finish"]);
+    cluster.heddle("map --failed last -- true").refuses("its items are needed again");
     cluster.heddle("map --failed last --array 2-6 -- true").refuses("task 2 had another");
     cluster.heddle("map --failed last --array 1-5 -k -- echo {}").exits(0).prints("3\n4\n5\n");
 
@@ -112,8 +113,10 @@ fn failures_are_retried_summed_up_and_rerun() {
     first.exits(1).prints("a\n").mentions(&["skipped 'b'", "Resume"]);
     let id = cluster.heddle("status last --json").json().0["application"].to_string();
     cluster.share("b", "b", 0o644);
-    cluster.share("names", names, 0o644);
     let resume = format!("map {files} --each-line names --failed {id}");
+    cluster.share("names", "b\na\nc\nd\n", 0o644);
+    cluster.heddle(&format!("{resume} -- true")).refuses("in another order");
+    cluster.share("names", names, 0o644);
     cluster.heddle(&format!("{resume} -- grep b {{}}")).exits(1).prints("b\n");
     cluster.heddle(&format!("{resume} --failed last -- cat {{}}")).exits(0).prints("cd");
 
