@@ -43,9 +43,8 @@ pub fn surface(name: &str, facts: &Facts) {
     let broken = breaches(&released.lines().map(String::from).collect(), facts);
     assert!(broken.is_empty(), "this breaks what {path} promises:\n{}", broken.join("\n"));
     assert!(!facts.is_empty(), "nothing was found for {path}");
-    if is_writing() || released.is_empty() {
-        generated(&path, &facts.iter().flat_map(|fact| [fact, "\n"]).collect::<String>());
-    }
+    // An addition that went unrecorded could be released, and then removed unnoticed.
+    generated(&path, &facts.iter().flat_map(|fact| [fact, "\n"]).collect::<String>());
 }
 
 /// Every version's sample of that name. Only this version's is ever written, and only once.

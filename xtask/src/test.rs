@@ -55,7 +55,11 @@ pub fn all(host: &Host) -> Result<Tally> {
         tools::for_end_to_end(host)?;
         last_total(host.as_root(programs.join("chaos"))?)
     });
-    steps.check("the installed program", || run_a_job(host, prefix));
+    for source in ["path", "git"] {
+        steps.check(&format!("a job, installed by {source}"), || {
+            run_a_job(host, &prefix.join(source))
+        });
+    }
     steps.merge("In the CPUs' spare time:", compiled);
     Ok(steps.sum_up())
 }
@@ -78,15 +82,23 @@ fn compile(host: &Host, fetched: &Once, prefix: &Path) -> Steps {
         eprintln!("xtask: the compilers will compete with the tests: {error:#}");
     }
     sh.set_var("CARGO_TERM_QUIET", "true");
-    let clippy = cmd!(sh, "cargo clippy --locked --workspace --all-targets {ALL_FEATURES}");
+    let clippy = cmd!(sh, "cargo clippy --locked --workspace --all-targets {ALL_FEATURES}")
+        // Nothing is linked, so libFuzzer itself need not be compiled.
+        .arg("--features=heddle-fuzz/engine")
+        .env("CUSTOM_LIBFUZZER_PATH", "/no/libfuzzer.a");
     // As for a user with no `protoc`. Unoptimised, it shares most dependencies with the unit tests.
-    let install = cmd!(sh, "cargo install --debug --locked --root {prefix} --path cli");
+    let install = |source: &str, place: &str| {
+        let install = cmd!(sh, "cargo install --debug --locked --{source} {place} heddle");
+        Ok(install.arg("--root").arg(prefix.join(source)).env("PROTOC", "/no/protoc").run()?)
+    };
 
     let mut steps = Steps::default();
     steps.check("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?));
     steps.check("clippy", || Ok(clippy.args(fatal).run()?));
     steps.check("unit tests' build", || Ok(unit_tests(host).arg("--no-run").run()?));
-    steps.check("install", || Ok(install.env("PROTOC", "/no/protoc").run()?));
+    steps.check("install by path", || install("path", "cli"));
+    steps
+        .check("install by git", || install("git", &format!("file://{}", host.checkout.display())));
     fetched.wait();
     steps.check("probes are fresh", || ebpf::check(host));
     steps.check("clippy on the probes", || Ok(ebpf::cargo(host, "clippy")?.args(fatal).run()?));

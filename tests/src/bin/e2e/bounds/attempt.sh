@@ -86,8 +86,9 @@ with tarfile.open('a.tar', 'w') as tar: tar.addfile(member)" && unpack ;;
 'One gRPC message') echo "{\"reason\": \"$(bytes $((N - 5)))\"}" | call Scheduler/Kill ;;
 'Calls in a second'*)
     scheduler limits.calls_per_second && began=$(date +%s%N)
-    seq $((2 * LIMIT + N)) | xargs -P 0 -I % $AS_USER heddle ps >/dev/null
-    (($(date +%s%N) - began > 1000000000)) && echo They wait ;;
+    # Over four seconds' worth beyond the burst. Unchecked, they take a small part of one.
+    seq $((5 * LIMIT + N)) | xargs -P 0 -I % $AS_USER heddle ps >/dev/null
+    (($(date +%s%N) - began > 3000000000)) && echo They wait ;;
 'Open calls and streams')
     scheduler limits.max_calls && id=$($AS_USER heddle map --detach --array 1 -- true)
     for _ in $(seq "$LIMIT"); do $AS_USER heddle wait "$id" >/dev/null 2>&1 & done

@@ -53,7 +53,7 @@ fn each_limit_is_where_the_manual_says() {
         node: toml(&NODE),
         ..Setup::default()
     });
-    for role in ["scheduler", "agent"] {
+    for role in ["scheduler", "agent", "executor"] {
         let pid = cluster.daemon(role);
         let uid = fs::metadata(format!("/proc/{pid}")).unwrap().uid();
         let own = format!("setpriv --reuid={uid} --regid={uid} --clear-groups");
