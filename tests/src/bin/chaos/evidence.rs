@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 
 use heddle_tests::host;
 use nix::unistd::User;
@@ -159,10 +160,18 @@ fn trace(rig: &Rig, entry: &Entry) -> Trace {
     }
 }
 
-fn lines(rig: &Rig, node: u32, chain: &str) -> Vec<String> {
+/// The files of a node's chain, oldest first.
+pub fn segments(rig: &Rig, node: u32, chain: &str) -> Vec<PathBuf> {
     let mut files = host::entries(rig.state_dir(node).join("audit"));
-    files.retain(|file| file.file_name().unwrap().to_string_lossy().starts_with(chain));
-    let bytes: Vec<_> = files.iter().flat_map(fs::read).collect();
+    files.retain(|file| {
+        let name = file.file_name().unwrap().to_string_lossy();
+        name.starts_with(chain) && name.ends_with(".jsonl")
+    });
+    files
+}
+
+fn lines(rig: &Rig, node: u32, chain: &str) -> Vec<String> {
+    let bytes: Vec<_> = segments(rig, node, chain).iter().flat_map(fs::read).collect();
     String::from_utf8_lossy(&bytes.concat()).lines().map(String::from).collect()
 }
 

@@ -40,6 +40,11 @@ pub struct Blow {
     pub healed: SystemTime,
 }
 
+/// When readings are taken: among the faults, after them, and after three equal spells of work.
+pub const STORMY: [&str; 2] = ["faults 1/3", "faults 2/3"];
+pub const HEALED: &str = "healed";
+pub const CALM: [&str; 3] = ["calm early", "calm middle", "calm late"];
+
 /// The daemons, at one moment.
 #[derive(Clone)]
 pub struct Reading {

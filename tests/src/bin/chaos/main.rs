@@ -27,11 +27,9 @@ use nix::sys::stat::{Mode, umask};
 
 use crate::check::{Complaint, Rule};
 use crate::evidence::Evidence;
+use crate::ledger::{CALM, HEALED};
 use crate::rig::{Rig, lock};
 use crate::round::{PATIENCE, Round};
-
-/// The readings after three equal spells of work without faults. Memory is judged from the first.
-const CALM: [&str; 3] = ["calm early", "calm middle", "calm late"];
 
 /// Runs a mixed load through faults, checks what became of it, and shows that the checker can fail
 #[derive(Parser)]
@@ -77,7 +75,7 @@ fn play(round: &Round, &Options { seed, faults, tasks, ref keep }: &Options) -> 
     inquest.look_until(<[_]>::is_empty);
     if inquest.complaints.is_empty() {
         note("settled");
-        round.read("healed");
+        round.read(HEALED);
         round.rig.relax_timeouts();
         // Damage deep in an archive is otherwise left to the daily scrub.
         round.rig.heddle("cache verify");

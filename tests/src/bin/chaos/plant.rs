@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use crate::Inquest;
 use crate::check::Rule;
 use crate::client::{self, Client};
+use crate::evidence::segments;
 use crate::jobs::Work;
 use crate::ledger::Entry;
 use crate::rig::{NODES, Rig, lock, name};
@@ -76,13 +77,8 @@ fn descriptors(inquest: &mut Inquest) -> bool {
 
 /// Has the checker look while a node's newest file of successes is rewritten.
 fn rewritten(inquest: &mut Inquest, rule: Rule, rewrite: fn(&str) -> (String, String)) -> bool {
-    let files = NODES
-        .into_iter()
-        .flat_map(|node| host::entries(inquest.rig().state_dir(node).join("audit")));
-    let is_fit = |file: &PathBuf| {
-        file.to_str().unwrap().contains("/successes") && !host::read(file).is_empty()
-    };
-    let file = files.rev().find(is_fit).unwrap();
+    let files = NODES.into_iter().flat_map(|node| segments(inquest.rig(), node, "successes"));
+    let file = files.rev().find(|file| !host::read(file).is_empty()).unwrap();
     let original = fs::read_to_string(&file).unwrap();
     let (text, subject) = rewrite(&original);
     fs::write(&file, text).unwrap();

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::client::Client;
 use crate::faults::{self, Fault};
 use crate::jobs::{Job, Work};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, STORMY};
 use crate::rig::{Rig, lock};
 use crate::strike::Striker;
 use crate::survey;
@@ -67,9 +67,9 @@ impl<'a> Round<'a> {
                 self.strike(&striker, fault);
                 let healed = healed.fetch_add(1, SeqCst) + 1;
                 if healed == faults / 3 {
-                    self.read("faults 1/3");
+                    self.read(STORMY[0]);
                 } else if healed == faults * 2 / 3 {
-                    self.read("faults 2/3");
+                    self.read(STORMY[1]);
                 }
             }
         };

@@ -7,7 +7,7 @@ use heddle_tests::MIB;
 use super::{Complaints, Rule};
 use crate::evidence::Evidence;
 use crate::faults::Kind;
-use crate::ledger::{Ledger, Vitals};
+use crate::ledger::{CALM, HEALED, Ledger, Reading, STORMY, Vitals};
 use crate::rig::name;
 
 /// A leader has a connection for each node, and an agent one for each peer.
@@ -28,19 +28,29 @@ pub(super) fn check(evidence: &Evidence, out: &mut Complaints) {
     let (Some(first), Some(last)) = (ledger.readings.first(), ledger.readings.last()) else {
         return;
     };
-    let settled = ledger.readings.iter().find(|reading| reading.when == crate::CALM[0]);
     for before in &first.daemons {
         let Some(now) = last.daemons.iter().find(|it| it.name == before.name) else {
             out.add(Rule::NoCrash, format!("{} is not running", before.name));
             continue;
         };
         descriptors(before, now, out);
-        let then = settled.and_then(|then| then.daemons.iter().find(|it| it.pid == now.pid));
-        if let Some(then) =
-            then.filter(|then| now.resident_bytes > then.resident_bytes + SPARE_MEMORY)
+    }
+    let at = |when| ledger.readings.iter().find(|reading| reading.when == when);
+    let spans = [at(STORMY[0]).zip(at(HEALED)), at(CALM[0]).zip(Some(last))];
+    spans.into_iter().flatten().for_each(|(early, late)| growth(early, late, out));
+}
+
+/// Of the processes that lived from the one reading to the other.
+fn growth(early: &Reading, late: &Reading, out: &mut Complaints) {
+    for now in &late.daemons {
+        let then = early.daemons.iter().find(|it| it.pid == now.pid);
+        if let Some(then) = then.filter(|it| now.resident_bytes > it.resident_bytes + SPARE_MEMORY)
         {
-            let [from, to] = [then, now].map(|it| it.resident_bytes / MIB);
-            out.add(Rule::FlatMemory, format!("{} grew from {from} to {to} MiB", now.name));
+            let ([from, to], when) = ([then, now].map(|it| it.resident_bytes / MIB), early.when);
+            out.add(
+                Rule::FlatMemory,
+                format!("{} grew from {from} MiB at {when} to {to}", now.name),
+            );
         }
     }
 }

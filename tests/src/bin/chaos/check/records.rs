@@ -10,7 +10,7 @@ use crate::evidence::{Evidence, Record};
 use crate::faults::{Daemon, Kind};
 use crate::jobs::{BAD_ARCHIVE, BAD_FILE, Job, Work};
 use crate::ledger::Blow;
-use crate::rig::name;
+use crate::rig::{NODES, name};
 
 /// What is known of one container.
 #[derive(Default)]
@@ -106,10 +106,12 @@ fn verify(lines: &[String], complain: &mut dyn FnMut(String)) -> Vec<Record> {
     records
 }
 
-/// Whether the job brought this end on itself, or a fault that could cause it struck its node.
+/// Whether the job brought this end on itself, or a fault that could cause it struck meanwhile.
 fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bool {
     /// A node goes by its last look at a disk.
     const LAG: Duration = Duration::from_secs(2);
+    /// For a daemon to start again, and for a connection to try again.
+    const RECOVERY: Duration = Duration::from_secs(5);
     let time = |text| humantime::parse_rfc3339(text).unwrap();
     let ended = time(&record.ended);
     let allocated = record.timeline.allocated.as_deref().map_or(ended, time);
@@ -121,6 +123,14 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
         |kinds: &[Kind]| struck(&|it| kinds.contains(&it.kind) && it.healed + LAG >= allocated);
     let filled = || meanwhile(&[Kind::FillData, Kind::Fill(Daemon::Agent)]);
     let damaged = || meanwhile(&[Kind::DamageCache]);
+    let may_silence = |it: &Blow| {
+        use {Daemon::Keeper, Kind::*};
+        let is_quiet =
+            !matches!(it.kind, Kill(Keeper) | Pause(Keeper) | FillData | FillDepot | DamageCache);
+        is_quiet && it.began <= ended && it.healed + RECOVERY >= allocated
+    };
+    let silenced_node = || struck(&may_silence);
+    let silenced_leader = || blows.iter().any(|it| !NODES.contains(&it.machine) && may_silence(it));
     let lost_keeper = || {
         struck(&|it| {
             it.kind == Kind::Kill(Daemon::Keeper)
@@ -133,7 +143,7 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
         ("exited", Work::Files, BAD_FILE) => damaged() || filled(),
         // A launch looks only at the top of an archive.
         ("exited", Work::Files, BAD_ARCHIVE) => struck(&|it| it.kind == Kind::DamageCache),
-        ("exited", Work::Graph(_), _) => filled(),
+        ("exited", work, _) if work.tasks() > 0 => filled(),
         ("memory_limit", Work::Runaway, -104) => has_run,
         ("user_request", Work::Killed, -106) => true,
         ("released", work, _) => work.tasks() > 0,
@@ -144,8 +154,8 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
         }
         ("disks_failed" | "launch_failed", ..) => filled(),
         ("localization_failed", ..) => filled() || damaged(),
-        // A slow machine is enough to make a node or a client miss its time.
-        ("node_lost", ..) | ("application_finished", Work::Attached(_), _) => job.is_exposed,
+        ("node_lost", ..) => job.is_exposed && (silenced_node() || silenced_leader()),
+        ("application_finished", Work::Attached(_), _) => job.is_exposed && silenced_leader(),
         ("application_finished", work, _) => work.tasks() > 0,
         _ => false,
     }
