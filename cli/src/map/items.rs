@@ -112,8 +112,8 @@ fn split(
         let is_utf16 = item.starts_with(b"\xff\xfe") || item.starts_with(b"\xfe\xff");
         ensure!(number > 1 || !is_utf16, "{name} is in UTF-16: save it as UTF-8");
         // Lists that were joined have a mark wherever one began.
-        if number == 1 || separator == b'\n' {
-            item = item.strip_prefix("\u{feff}".as_bytes()).unwrap_or(item);
+        while let Some(rest) = item.strip_prefix("\u{feff}".as_bytes()) {
+            item = rest;
         }
         if separator == b'\n' {
             item = item.strip_suffix(b"\r").unwrap_or(item);

@@ -165,7 +165,7 @@ fn a_bad_file_gets_one_line_that_names_the_fault() {
         let error = load(source).unwrap_err();
         assert!(error.contains("line 1") && !error.contains("hush"), "{error}");
     }
-    assert!(load(b"# \xff").unwrap_err().contains("cannot read"));
+    assert!(load(b"# \xff").unwrap_err().contains("not in UTF-8"));
 }
 
 /// A process never conflicts with its own record locks, so this test runs itself as a rival.
