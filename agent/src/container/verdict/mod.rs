@@ -67,8 +67,11 @@ pub fn draw(plan: &Plan, node: &NodeName, ending: Ending, now: Timestamp) -> Rec
         verdict.cause,
         outcome.timeline.empty.unwrap_or(now),
     );
-    // A keeper's death kills all that it kept.
-    let own_status = process.map_or(ExitStatus(128 + Signal::KILL.0), ProcessEnd::status);
+    // A keeper's death kills all that it kept, and may cut short the output of what had just ended.
+    let lost_keeper = keeper != KeeperFate::Reported && verdict.cause == Cause::ExternalSignal;
+    let own_status = process
+        .filter(|_| !lost_keeper)
+        .map_or(ExitStatus(128 + Signal::KILL.0), ProcessEnd::status);
     record.exit_status = verdict.cause.status().unwrap_or(own_status);
     if was_told || is_interrupted && record.exit_status == ExitStatus(0) {
         record.exit_status = ExitStatus(1);

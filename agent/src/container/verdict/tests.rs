@@ -159,3 +159,15 @@ fn shared_pages_never_inflate_the_peak() {
     assert_eq!(peak(200, true), (60, PeakSource::Reading));
     assert_eq!(peak(900, false), (60, PeakSource::Reading));
 }
+
+#[test]
+fn a_keeper_that_is_killed_just_after_its_command_ended_leaves_no_success() {
+    let (first, keeper) = (death(exit(0), false, 0), death(KILLED, true, 0));
+    for keeper_fate in [KeeperFate::Died, KeeperFate::Missing] {
+        let seen = Observed { first: first.clone(), keeper: keeper.clone(), ..Observed::default() };
+        let outcome = Outcome { observed: Some(seen), ..Outcome::default() };
+        let ending = Ending { outcome, keeper: keeper_fate, spared: None };
+        let record = draw(&plan(v1::ContainerSpec::default()), &"n1".parse().unwrap(), ending, NOW);
+        assert_eq!((record.cause, record.exit_status.0), (Cause::ExternalSignal, 137));
+    }
+}
