@@ -115,6 +115,8 @@ fn is_explained(record: &Record, job: &Job, has_run: bool, blows: &[Blow]) -> bo
     let time = |text| humantime::parse_rfc3339(text).unwrap();
     let ended = time(&record.ended);
     let allocated = record.timeline.allocated.as_deref().map_or(ended, time);
+    // Its partitions and results are stored after its processes have ended.
+    let ended = if record.cause == "exited" && job.work.tasks() > 0 { ended + LAG } else { ended };
     let struck = |is_it: &dyn Fn(&Blow) -> bool| {
         let is_here = |blow: &Blow| record.node == Some(name(blow.machine));
         job.is_exposed && blows.iter().any(|it| it.began <= ended && is_here(it) && is_it(it))
