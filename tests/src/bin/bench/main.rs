@@ -111,7 +111,10 @@ fn main() -> Result<()> {
     let effort = if quick { Effort::Quick } else { Effort::Full };
     let docs = docs.or(effort.pick(Some("docs".into()), None));
     let (blank, mut reports, mut failed) = (Report::blank(), Reports::new(), Vec::new());
-    for &name in if names.is_empty() { Benchmark::value_variants() } else { &names } {
+    let mut names = if names.is_empty() { Benchmark::value_variants().to_vec() } else { names };
+    // These leave this process large, and whatever it started after them would seem slow.
+    names.sort_by_key(|name| matches!(name, Benchmark::Grants | Benchmark::Allocations));
+    for name in names {
         let run = match name {
             Benchmark::Warm => tasks::warm,
             Benchmark::Fresh => tasks::fresh,
