@@ -12,6 +12,8 @@ use crate::rounds::Effort;
 
 /// Long enough for the agent to go idle, and then to do all that it does periodically.
 const REST: Duration = Duration::from_secs(25);
+/// A node takes its first look at each container's log folder at this pace.
+const LOOK: Duration = Duration::from_millis(255);
 
 pub fn run(effort: Effort, report: &mut Report) {
     let (count, window) = effort.pick((1000, 20), (50, 2));
@@ -38,15 +40,18 @@ pub fn run(effort: Effort, report: &mut Report) {
     let applications: Vec<_> = (0..count).map(start).collect();
     let keepers = wait::some("every container to run", || keepers(&cluster, count));
 
-    let [daemons_cpu, keepers_cpu] = cpu_percent([&daemons, &keepers], Duration::from_secs(window));
-    let (cpu, title) =
-        (daemons_cpu + keepers_cpu, format!("{} idle containers", report::count(count as f64)));
-    report
-        .row(format!("{title}: CPU"), format!("{cpu:.3}%, of which {keepers_cpu:.3} in keepers"))
-        .given(format!("keepers and all three daemons, over {window} s"))
-        .target(cpu, Bound::Under(0.5), "% of a core");
-    let each =
-        keepers.iter().chain(&daemons).map(|&pid| mib(pid, "Pss:")).sum::<f64>() / count as f64;
+    let (title, began) =
+        (format!("{} idle containers", report::count(count as f64)), Instant::now());
+    let ours = [&daemons[..], &keepers].concat();
+    for (when, after) in [("while they are new", 0), ("later", count as u32)] {
+        sleep((LOOK * after).saturating_sub(began.elapsed()));
+        let cpu = cpu_percent(&ours, Duration::from_secs(window));
+        report
+            .row(format!("{title}: CPU, {when}"), format!("{cpu:.3}%"))
+            .given(format!("keepers, helpers and all three daemons, over {window} s"))
+            .target(cpu, Bound::Under(0.5), "% of a core");
+    }
+    let each = ours.iter().map(|&pid| mib(pid, "Pss:")).sum::<f64>() / count as f64;
     report
         .row(format!("{title}: our memory for each"), format!("{each:.3} MiB"))
         .given("PSS of the same")
@@ -65,16 +70,18 @@ fn keepers(cluster: &Cluster, count: usize) -> Option<Vec<u32>> {
     Some(parents.collect::<Vec<_>>()).filter(|keepers| keepers.len() == count)
 }
 
-/// The share of one core that each group uses, by clocks that count nanoseconds and not ticks.
-fn cpu_percent(groups: [&[u32]; 2], window: Duration) -> [f64; 2] {
-    let clock = |&pid: &u32| ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32))?.now();
-    let used = |group: &[u32]| -> Duration {
-        group.iter().map(|pid| Duration::from(clock(pid).unwrap())).sum()
+/// The share of one core that they use, with the children that they reap.
+fn cpu_percent(pids: &[u32], window: Duration) -> f64 {
+    let used_by = |&pid: &u32| {
+        // This clock counts nanoseconds. Children are counted only in hundredths of a second.
+        let own = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).and_then(ClockId::now);
+        let ticks = host::stat(pid).map(|it| it.cutime + it.cstime).unwrap() as u64;
+        Duration::from(own.unwrap()) + Duration::from_millis(10 * ticks)
     };
-    let (before, started) = (groups.map(used), Instant::now());
+    let used = || pids.iter().map(used_by).sum::<Duration>();
+    let (before, started) = (used(), Instant::now());
     sleep(window);
-    let elapsed = started.elapsed();
-    [0, 1].map(|group| 100.0 * (used(groups[group]) - before[group]).div_duration_f64(elapsed))
+    100.0 * (used() - before).div_duration_f64(started.elapsed())
 }
 
 fn mib(pid: u32, key: &str) -> f64 {
